@@ -1,0 +1,1 @@
+"""Supervised topic models and inverse regression on JAX."""

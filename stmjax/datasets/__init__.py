@@ -1,0 +1,1 @@
+"""Simulated corpora and the movie reviews."""

@@ -1,0 +1,1 @@
+"""Tables, count files and archives."""

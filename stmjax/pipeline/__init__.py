@@ -1,0 +1,1 @@
+"""Host orchestration of the kernels."""

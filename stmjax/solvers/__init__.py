@@ -1,0 +1,1 @@
+"""Pure optimisation that knows nothing of text."""
