@@ -1,0 +1,71 @@
+"""Saving and loading any estimator."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from stmjax.estimators.state import decode, encode
+from stmjax.io.archive import read_archive, write_archive
+
+FORMAT = "stmjax model"
+FORMAT_VERSION = 1
+MODEL_FILE = "model.stmjax"
+
+
+class SaveMixin:
+    """Gives an estimator `save`."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model, with its vocabulary and vectoriser, for `stmjax.load`.
+
+        The file holds arrays and JSON, never pickle, and opens on any device. It replaces an
+        earlier file only once it is whole.
+
+        Parameters
+        ----------
+        path : str or path
+            By custom it ends in `.stmjax`.
+        """
+        check_is_fitted(self)
+        arrays: list[np.ndarray] = []
+        content = encode(self, arrays, type(self).__name__)
+        write_archive(path, content, arrays, kind=FORMAT, version=FORMAT_VERSION)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a model that `save` or the command line wrote.
+
+    Parameters
+    ----------
+    path : str or path
+        A saved model, or a folder of results that holds one.
+
+    Returns
+    -------
+    estimator
+        It predicts exactly as the saved one did.
+
+    Raises
+    ------
+    ValueError
+        If the file is cut off, damaged, not a model, or from a newer version of stmjax.
+    """
+    file = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
+    content, arrays = read_archive(file, kind=FORMAT, version=FORMAT_VERSION)
+    try:
+        model = decode(content, arrays)
+    except (
+        AttributeError,
+        ImportError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise ValueError(f"{file} is damaged, or from a newer stmjax: {error}.") from error
+    if not isinstance(model, SaveMixin):
+        raise ValueError(f"{file} is damaged: it holds no model.")
+    return model
