@@ -1,5 +1,14 @@
 """Pure optimisation that knows nothing of text."""
 
+from stmjax.solvers.admm import admm
 from stmjax.solvers.loop import SolverInfo, iterate
+from stmjax.solvers.proximal import proximal_gradient, soft_threshold, zero_sum_threshold
 
-__all__ = ["SolverInfo", "iterate"]
+__all__ = [
+    "SolverInfo",
+    "admm",
+    "iterate",
+    "proximal_gradient",
+    "soft_threshold",
+    "zero_sum_threshold",
+]
