@@ -1,0 +1,35 @@
+"""Compile with settings that suit short fits, where compiling takes longer than running."""
+
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any
+
+import jax
+
+from stmjax.pipeline.packing import on_cpu
+
+# XLA's older CPU code generator compiles our loops in half the time, and they run no slower.
+_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
+
+
+@cache
+def _cpu_options() -> dict[str, Any]:
+    try:
+        jax.jit(lambda: None).lower().compile(_CPU_OPTIONS)
+    except jax.errors.JaxRuntimeError:  # XLA's options come and go between releases
+        return {}
+    return _CPU_OPTIONS
+
+
+def quick_jit(function: Callable[..., Any], **settings: Any) -> Callable[..., Any]:
+    """`jax.jit` for a function that the host calls; it cannot be called under another `jit`."""
+
+    @cache
+    def compiled(cpu: bool) -> Callable[..., Any]:
+        return jax.jit(function, compiler_options=_cpu_options() if cpu else None, **settings)
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return compiled(on_cpu())(*args, **kwargs)
+
+    return call
