@@ -1,0 +1,251 @@
+"""Blocks of words: the unit of work, of memory and of parallelism.
+
+A block hides which likelihood its words have, so that paths and tests are written once.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from stmjax.kernels.dispersion import fit_dispersion, score_variances
+from stmjax.kernels.inverse import Loadings, fit_loadings
+from stmjax.kernels.words import OverdispersedWords, PoissonWords, Words
+from stmjax.pipeline.inverse.design import Design, log_shares, pad_rows
+from stmjax.pipeline.packing import on_cpu, round_up
+from stmjax.pipeline.parallel import parallel_map
+
+Result = TypeVar("Result")
+
+_DISPERSION_ROUNDS = 3  # the loadings and the dispersion are orthogonal, so they settle at once
+_expand = jax.jit(PoissonWords.expand)
+
+
+def _tile_elements() -> int:
+    """Rows times words in a tile: what a CPU's cache holds, or enough to occupy an accelerator."""
+    return 1 << (14 if on_cpu() else 24)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The regressions of all the words that occur, on the documents that hold any word."""
+
+    by_word: sparse.csr_array  # (n_words, n_documents)
+    totals: np.ndarray  # (n_words,)
+    means: np.ndarray  # (n_words, n_columns)
+    design: Design
+    free: np.ndarray  # (n_columns,) bool
+    tol: float
+    max_iter: int
+    n_levels: int = 0  # of counts in a word, at most; zero for Poisson counts
+
+    @classmethod
+    def of(
+        cls,
+        counts: sparse.csr_array,
+        attributes: np.ndarray,
+        free: np.ndarray,
+        *,
+        overdispersed: bool,
+        tol: float,
+        max_iter: int,
+    ) -> "Problem":
+        """Read the counts, once."""
+        design = Design.of(attributes, counts.sum(axis=1))
+        by_word = counts.T.tocsr()
+        sums = by_word @ design.by_document
+        totals = sums[:, -1]
+        means = sums[:, :-1] / np.where(totals > 0, totals, 1)[:, None]
+        n_levels = 0
+        if overdispersed:
+            most = min(len(np.unique(by_word.data)), np.diff(by_word.indptr).max())
+            n_levels = max(16, round_up(int(most), 1))
+        return cls(by_word, totals, means, design, free, tol, max_iter, n_levels)
+
+    def map_blocks(
+        self,
+        function: Callable[["Block"], Result],
+        *,
+        dispersion: np.ndarray | None = None,
+        dense: bool = False,
+        advance: Callable[[int], None] = lambda n: None,
+    ) -> Result:
+        """Apply `function` to each block, and join its arrays, whose first axis is the words.
+
+        Words that never occur are in no block, and get zeros. `dense` says that the function will
+        spread a block's counts over all documents.
+        """
+        # A block iterates until its slowest word is done, so words of like frequency go together.
+        order = np.argsort(self.totals, kind="stable")[(self.totals == 0).sum() :]
+        size = self._block_size(dense or self.n_levels > 0)
+
+        def run(words: np.ndarray) -> Any:
+            padded = np.resize(words, size)
+            if self.n_levels:
+                known = None if dispersion is None else dispersion[padded]
+                result = function(OverdispersedBlock(self, padded, known))
+            else:
+                result = function(Block(self, padded))
+            advance(len(words))
+            return result
+
+        def join(*parts: np.ndarray) -> np.ndarray:
+            whole = np.zeros((len(self.totals), *parts[0].shape[1:]), parts[0].dtype)
+            whole[order] = np.concatenate(parts)[: len(order)]
+            return whole
+
+        blocks = [order[start : start + size] for start in range(0, len(order), size)]
+        return jax.tree.map(join, *parallel_map(run, blocks))
+
+    def _block_size(self, dense: bool) -> int:
+        n_documents, n_columns = len(self.design.sizes), len(self.free)
+        size = min(max(_tile_elements() // (2 * n_columns**2), 16), _tile_elements() // 32)
+        if dense:
+            size = min(size, max(1, (1 << (21 if on_cpu() else 26)) // n_documents))
+        return min(1 << (size.bit_length() - 1), max(16, round_up(len(self.totals), 1)))
+
+
+class Block:
+    """Some words' Poisson regressions. Coefficients are on the standardised scale."""
+
+    loss: Words
+
+    def __init__(self, problem: Problem, words: np.ndarray) -> None:
+        self.problem, self.words, self.design = problem, words, problem.design
+        self.totals = self.scale = problem.totals[words]
+        self.dispersion = np.zeros(len(words))
+        self.tile = max(32, _tile_elements() // len(words))
+        self.loss = self._make_loss()
+
+    def _make_loss(self) -> Words:
+        arrays: Any = (*self.design.collapsed, self.problem.means[self.words])
+        return PoissonWords(*arrays, tile=self.tile)  # type: ignore[misc]
+
+    def widen(self, columns: np.ndarray, fill: Any = 0) -> np.ndarray:
+        """Extend values for the attributes to the loss's columns, which may end in an intercept."""
+        extra = self.loss.shape[1] - columns.shape[-1]
+        return np.pad(columns, [(0, 0)] * (columns.ndim - 1) + [(0, extra)], constant_values=fill)
+
+    def solve(self, penalty: np.ndarray, start: np.ndarray) -> tuple[Loadings, np.ndarray]:
+        """The fits at these penalties, and whether each converged."""
+        fit, info = jax.device_get(
+            fit_loadings(
+                self.loss, penalty, start, tol=self.problem.tol, max_iter=self.problem.max_iter
+            )
+        )
+        return fit, info.converged
+
+    def intercept(self, coef: Any, loss: Any) -> np.ndarray:
+        """The log of the word's rate at the mean attributes, over its rate in the whole corpus."""
+        return -loss - (coef * self.problem.means[self.words]).sum(axis=-1)
+
+    def deviance(self, loss: Any) -> np.ndarray:
+        """Twice the log-likelihood that a fit with this loss gives up against a perfect one."""
+        words, documents, counts = self._entries()
+        ratios = counts / (self.totals[words] * self.design.shares[documents])
+        perfect = np.bincount(words, self._entry_loss(words, counts) - counts * np.log(ratios))
+        return 2 * (self.scale * loss - perfect)
+
+    def _entry_loss(self, words: np.ndarray, counts: np.ndarray) -> Any:
+        return 0  # the rates sum to the counts in any fit, and the profiled loss leaves them out
+
+    def _entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        counts = self.problem.by_word[self.words]
+        words = np.repeat(np.arange(len(self.words)), np.diff(counts.indptr))
+        return words, counts.indices, counts.data
+
+    def _spread_out(self) -> OverdispersedWords:
+        arrays = (
+            pad_rows(self.design.by_document),
+            log_shares(self.design.sizes),
+            pad_rows(self.problem.by_word[self.words].T.toarray(order="C")),
+            self.totals,
+            self.dispersion,
+            self.scale,
+        )
+        return OverdispersedWords(*jax.device_put(arrays), tile=self.tile)  # type: ignore[misc]
+
+    def variances(
+        self, fit: Loadings, direction: np.ndarray, groups: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The sandwich and pooled variances of the score along `direction`; see the kernel."""
+        mean = np.asarray(fit.gradient) + self.problem.means[self.words]
+        coef = np.column_stack([fit.coef, self.intercept(fit.coef, fit.loss)])
+        contrast = np.column_stack([direction, -(direction * mean).sum(axis=1)])
+        if groups is not None:
+            variances = score_variances(self._spread_out(), coef, contrast, pad_rows(groups))
+            return jax.device_get(variances)
+
+        # A squared residual is the squared rate, whose sums are the loss's at twice the loadings,
+        # plus a term that only the non-zero counts have.
+        arrays: Any = (*self.design.collapsed_squares, mean)
+        doubled = PoissonWords(*arrays, tile=self.tile)  # type: ignore[misc]
+        squares = jax.device_get(_expand(doubled, 2 * coef[:, :-1].T))
+        exponent = squares.value + 2 * (coef[:, -1] + (fit.coef * mean).sum(axis=1))
+        squared_rates = self.totals**2 * (self.design.shares**2).sum() * np.exp(exponent)
+        moment = np.einsum("wk,klw,wl->w", direction, squares.hessian, direction)
+        moment += np.einsum("wk,kw->w", direction, squares.gradient) ** 2
+
+        words, documents, counts = self._entries()
+        rows = self.design.by_document.take(documents, axis=0)
+        rates = np.exp(np.einsum("ek,ek->e", rows, coef.take(words, axis=0)))
+        excess = counts * (counts - 2 * self.totals[words] * self.design.shares[documents] * rates)
+        along = np.einsum("ek,ek->e", rows, contrast.take(words, axis=0))
+        sandwich = squared_rates * moment + np.bincount(words, excess * along**2)
+        curvature = np.einsum("wk,wkl,wl->w", direction, fit.hessian, direction)
+        return sandwich, (squared_rates + np.bincount(words, excess)) * curvature
+
+
+class OverdispersedBlock(Block):
+    """Some words' negative binomial regressions, with the intercept as a last column.
+
+    Unless it is given, the dispersion is that of greatest likelihood in the unpenalised model. It
+    then stays fixed, so that the deviances along a path can be compared.
+    """
+
+    loss: OverdispersedWords
+
+    def __init__(self, problem: Problem, words: np.ndarray, dispersion: np.ndarray | None) -> None:
+        super().__init__(problem, words)
+        if dispersion is not None:
+            self._set_dispersion(dispersion)
+            return
+        coef, table = np.zeros(self.loss.shape), self._tabulate()
+        for round_ in range(_DISPERSION_ROUNDS):
+            if round_:
+                coef = np.asarray(self.solve(np.zeros_like(coef), coef)[0].coef)
+            self._set_dispersion(np.asarray(fit_dispersion(self.loss, coef, *table)[0]))
+
+    def _make_loss(self) -> Words:
+        return self._spread_out()
+
+    def _set_dispersion(self, dispersion: np.ndarray) -> None:
+        expected = self.design.shares[:, None] * self.totals
+        self.dispersion = dispersion
+        self.scale = (expected / (1 + dispersion * expected)).sum(axis=0)
+        self.loss = replace(
+            self.loss, **jax.device_put({"dispersion": dispersion, "scale": self.scale})
+        )
+
+    def _tabulate(self) -> np.ndarray:
+        table = np.zeros((2, self.problem.n_levels, len(self.words)))
+        counts = self.problem.by_word[self.words]
+        for word, values in enumerate(np.split(counts.data, counts.indptr[1:-1])):
+            levels, frequencies = np.unique(values, return_counts=True)
+            table[:, : len(levels), word] = levels, frequencies
+        return table
+
+    def intercept(self, coef: Any, loss: Any) -> np.ndarray:
+        return coef[..., -1]
+
+    def _entry_loss(self, words: np.ndarray, counts: np.ndarray) -> Any:
+        return (counts + 1 / self.dispersion[words]) * np.log1p(self.dispersion[words] * counts)
+
+    def variances(
+        self, fit: Loadings, direction: np.ndarray, groups: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        groups = np.arange(len(self.design.sizes)) if groups is None else groups
+        return jax.device_get(score_variances(self.loss, fit.coef, direction, pad_rows(groups)))
