@@ -1,0 +1,138 @@
+"""The penalised fit that predicts, with its penalty chosen by cross-validation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from sklearn.model_selection import GroupKFold
+
+from stmjax.kernels.families import POISSON
+from stmjax.kernels.glm import GLMParams, cross_validate_glm
+from stmjax.pipeline.compiling import quick_jit
+from stmjax.pipeline.packing import on_cpu
+from stmjax.pipeline.parallel import parallel_map
+from stmjax.pipeline.regression.sample import Sample
+
+N_ALPHAS = 30
+_SMALLEST_ALPHA = 1e-3  # as a share of the largest
+_TOL = 1e-6
+
+_cross_validate = quick_jit(cross_validate_glm)
+
+
+@dataclass(frozen=True)
+class Lasso:
+    """A penalised fit in the user's units. A multinomial one has an axis of classes.
+
+    Attributes
+    ----------
+    coef, intercept, control_coef, alpha
+    centre
+        The mean covariate, which stands in for a document without words.
+    alphas, path
+        The penalties that were tried, and `coef` at each.
+    cv_loss, cv_std_error
+        The held-out mean loss at each penalty, and its standard error over folds; None if the
+        penalty was given.
+    converged
+    """
+
+    coef: np.ndarray
+    intercept: np.ndarray
+    control_coef: np.ndarray
+    alpha: float
+    centre: np.ndarray
+    alphas: np.ndarray
+    path: np.ndarray
+    cv_loss: np.ndarray | None
+    cv_std_error: np.ndarray | None
+    converged: bool
+
+    def predictor(self, covariates: np.ndarray, controls: np.ndarray) -> np.ndarray:
+        """The linear predictor, without exposure."""
+        return covariates @ self.coef.T + (controls @ self.control_coef.T + self.intercept)
+
+
+def _assign_folds(sample: Sample, n_folds: int, seed: int) -> np.ndarray:
+    """Each row's fold. Groups stay whole; without them, every class is spread over the folds."""
+    n_rows = len(sample.rows)
+    folds = np.empty(n_rows, int)
+    if sample.groups is not None:
+        splitter = GroupKFold(min(n_folds, sample.groups.max() + 1))
+        for fold, (_, held_out) in enumerate(splitter.split(folds, groups=sample.groups)):
+            folds[held_out] = fold
+        return folds
+    order = np.random.default_rng(seed).permutation(n_rows)
+    if sample.is_categorical:
+        order = order[np.lexsort(sample.outputs[order].T)]
+    folds[order] = np.arange(n_rows) % n_folds
+    return folds
+
+
+def _largest_alpha(sample: Sample, x: np.ndarray) -> float:
+    """Where the first topics enter: exact without controls, and for the Gaussian with them."""
+    root = np.sqrt(sample.weights)[:, None]
+    free = root * np.column_stack([sample.free, np.ones(len(x))])
+    residual = root * (sample.outputs - (sample.family is POISSON) * np.exp(sample.offset)[:, None])
+    residual -= free @ np.linalg.lstsq(free, residual)[0]
+    gradient = x.T @ (root * residual) / len(x)
+    return max(np.ptp(gradient, axis=0).max() / 2 * (1 + 1e-6), 1e-12)
+
+
+def search_path(
+    sample: Sample, x: np.ndarray, *, alpha: float | None = None, n_folds: int = 5, seed: int = 0
+) -> tuple[GLMParams, Lasso]:
+    """Fit the labelled rows' covariates `x`. Return the fit in the sample's units and the user's."""
+    largest = _largest_alpha(sample, x)
+    held_out = np.zeros((1, len(x)), bool)
+    if alpha is None:
+        # With few rows to a column, the path's far end only interpolates the noise.
+        few_rows = len(x) < 2 * x.shape[1]
+        alphas = largest * np.geomspace(1, _SMALLEST_ALPHA * (10 if few_rows else 1), N_ALPHAS)
+        folds = _assign_folds(sample, n_folds, seed)
+        held_out = np.vstack([held_out, folds == np.unique(folds)[:, None]])
+    else:
+        last = alpha / sample.y_scale
+        alphas = np.geomspace(max(largest, last), max(last, 1e-6 * largest), N_ALPHAS)
+        alphas[-1] = last
+
+    with jax.enable_x64():
+        data = jax.device_put(sample.arguments() | {"x": sample.pad(x.astype(np.float64))})
+
+        def run(masks: np.ndarray) -> Any:
+            return _cross_validate(**data, held_out=sample.pad(masks, 1), alphas=alphas, tol=_TOL)
+
+        # A CPU gives each fold a core; an accelerator takes them as one batch.
+        batches = parallel_map(run, held_out[:, None] if on_cpu() else [held_out])
+        (paths, losses), info = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
+
+    best, cv_loss, cv_std_error = N_ALPHAS - 1, None, None
+    if alpha is None:
+        sizes = held_out[1:] @ sample.weights
+        means = np.nan_to_num(losses[1:], nan=np.inf) / sizes[:, None] * sample.y_scale**2
+        with np.errstate(over="ignore", invalid="ignore"):  # a held-out count's mean can overflow
+            cv_loss = np.average(means, axis=0, weights=sizes)
+            spread = np.average((means - cv_loss) ** 2, axis=0, weights=sizes)
+        best, cv_std_error = int(cv_loss.argmin()), np.sqrt(spread / (len(sizes) - 1))
+
+    params = GLMParams(*(field[0, best] for field in paths))
+    path, intercept, free = paths.coef[0] * sample.y_scale, params.intercept, params.free
+    if sample.family.relative:
+        path, intercept = path - path.mean(1, keepdims=True), intercept - intercept.mean()
+        free = free - free.mean(0)
+    control_coef = free * sample.y_scale / sample.control_scale
+    return params, Lasso(
+        coef=path[best],
+        intercept=intercept * sample.y_scale
+        + sample.baseline
+        - control_coef @ sample.control_centre,
+        control_coef=control_coef,
+        alpha=float(alphas[best] * sample.y_scale if alpha is None else alpha),
+        centre=np.average(x, axis=0, weights=sample.weights),
+        alphas=alphas * sample.y_scale,
+        path=path,
+        cv_loss=cv_loss,
+        cv_std_error=cv_std_error,
+        converged=bool(info.converged[0, best]),
+    )

@@ -1,0 +1,108 @@
+"""One response's labelled documents, in units that the solvers' tolerances suit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stmjax.kernels.families import BINOMIAL, MULTINOMIAL, POISSON, Family, get_family
+from stmjax.pipeline.packing import round_up
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows of a regression. Arrays hold the labelled documents only; `rows` finds them.
+
+    The response was `y * y_scale + baseline` if Gaussian. A Poisson response has `baseline`, the
+    log of its mean rate, in `offset`. The controls were `free * control_scale + control_centre`.
+    """
+
+    family: Family
+    rows: np.ndarray
+    y: np.ndarray  # (rows,), or (rows, classes) indicators
+    free: np.ndarray
+    weights: np.ndarray  # their mean is one
+    offset: np.ndarray
+    groups: np.ndarray | None
+    y_scale: float
+    baseline: float
+    control_centre: np.ndarray
+    control_scale: np.ndarray
+
+    @property
+    def is_categorical(self) -> bool:
+        """Whether the response is a class."""
+        return self.family in (BINOMIAL, MULTINOMIAL)
+
+    @property
+    def outputs(self) -> np.ndarray:
+        """The response as (rows, outputs)."""
+        return self.y.reshape(len(self.y), -1)
+
+    def pad(self, values: np.ndarray, axis: int = 0) -> np.ndarray:
+        """Add rows of zeros up to one of a few sizes, so that samples share compilations."""
+        widths = [(0, 0)] * values.ndim
+        widths[axis] = (0, round_up(max(len(self.rows), 128), steps=4) - len(self.rows))
+        return np.pad(values, widths)
+
+    def arguments(self, used: np.ndarray | bool = True) -> dict[str, Any]:
+        """What the kernels take beside the covariates. Rows that are not `used` get no weight."""
+        arrays = {
+            "y": self.y,
+            "free": self.free,
+            "weights": self.weights * used,
+            "offset": self.offset,
+        }
+        return {"family": self.family} | {name: self.pad(array) for name, array in arrays.items()}
+
+
+def make_sample(
+    response: np.ndarray,
+    family: Family | str = "gaussian",
+    *,
+    controls: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
+    exposure: np.ndarray | None = None,
+    name: str = "y",
+) -> Sample:
+    """Keep the documents that have a response and some weight, and standardise their columns.
+
+    `response` is NaN where a document is unlabelled. Classes are numbered from zero.
+    """
+    family, response = get_family(family), np.asarray(response, np.float64)
+    weights = np.ones(len(response)) if weights is None else np.asarray(weights, np.float64)
+    rows = np.flatnonzero(~np.isnan(response) & (weights > 0))
+    free = np.zeros((len(rows), 0)) if controls is None else np.asarray(controls, np.float64)[rows]
+    if len(rows) < free.shape[1] + 3:
+        raise ValueError(
+            f"The response {name!r} has {len(rows)} sample{'s' * (len(rows) != 1)} to learn from "
+            f"(documents with words, a response and a weight); it needs {free.shape[1] + 3}."
+        )
+    y, weights = response[rows], weights[rows] / weights[rows].mean()
+    if np.ptp(y) <= 4 * np.finfo(float).eps * abs(y).max():
+        kind = "has only one class" if family in (BINOMIAL, MULTINOMIAL) else "is constant"
+        raise ValueError(f"The response {name!r} {kind}, so there is nothing to explain.")
+    if groups is not None:
+        groups = np.unique(np.asarray(groups)[rows], return_inverse=True)[1]
+        if not groups.any():
+            raise ValueError(
+                f"The documents with a response {name!r} are all in one group; cluster-robust "
+                "errors need at least two."
+            )
+
+    offset = np.zeros(len(rows)) if exposure is None else np.log(np.asarray(exposure)[rows])
+    y_scale, baseline = 1.0, 0.0
+    if family.quadratic:
+        baseline, y_scale = float(y.mean()), float(y.std())
+        y = (y - baseline) / y_scale
+    elif family is POISSON:
+        baseline = float(np.log(weights @ y / (weights @ np.exp(offset))))
+        offset += baseline
+    elif family.relative:
+        y = np.eye(int(y.max()) + 1)[y.astype(int)]
+
+    centre, scale = free.mean(0), free.std(0)
+    scale[scale == 0] = 1
+    free = (free - centre) / scale
+    return Sample(family, rows, y, free, weights, offset, groups, y_scale, baseline, centre, scale)

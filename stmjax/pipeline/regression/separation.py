@@ -1,0 +1,20 @@
+"""Find classes that the covariates tell apart without error."""
+
+import numpy as np
+from scipy.optimize import linprog
+
+
+def is_separated(members: np.ndarray, fitted: np.ndarray, design: np.ndarray | None) -> bool:
+    """Whether the fit, or any plane in `design`, has all the `members` on one side and no others."""
+    inside, outside = fitted[members], fitted[~members]
+    if not len(inside) or not len(outside):
+        return True
+    overlap = min((inside <= outside.max()).sum(), (outside >= inside.min()).sum())
+    # A regularised fit of separated classes can misplace a few rows, but not many.
+    if design is None or not 0 < overlap <= 2 * design.shape[1]:
+        return not overlap
+    signed = np.where(members[:, None], -design, design)
+    programme = linprog(
+        np.zeros(design.shape[1]), signed, -np.ones(len(design)), bounds=(None, None)
+    )
+    return bool(programme.success)

@@ -1,0 +1,74 @@
+"""The whole regression stage: for each response, a fit that predicts and a fit for intervals."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from stmjax.pipeline.parallel import parallel_map
+from stmjax.pipeline.progress import progress
+from stmjax.pipeline.regression.inference import infer
+from stmjax.pipeline.regression.intervals import Intervals
+from stmjax.pipeline.regression.lasso import Lasso, search_path
+from stmjax.pipeline.regression.sample import Sample
+
+
+class Covariate(NamedTuple):
+    """One way to turn proportions into covariates."""
+
+    offset: float
+    predicted: np.ndarray  # (documents, topics), as `predict` computes them
+    draws: np.ndarray  # (draws, documents, topics)
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Everything that was learnt about one response."""
+
+    family: str
+    offset: float
+    lasso: Lasso
+    intervals: Intervals | None
+    n_labelled: int
+    n_groups: int | None
+
+
+def fit_regressions(
+    samples: Sequence[Sample],
+    covariates: Sequence[Covariate],
+    *,
+    alpha: float | None = None,
+    n_folds: int = 5,
+    with_intervals: bool = True,
+    split: bool = False,
+    seed: int = 0,
+    verbose: bool | None = None,
+) -> list[Regression]:
+    """Regress each sample on the first covariate, or on a second if that fits clearly better."""
+
+    def fit(sample: Sample) -> Regression:
+        def debiased() -> Intervals | None:
+            draws = [covariate.draws for covariate in covariates]
+            return infer(sample, draws, split=split, seed=seed) if with_intervals else None
+
+        def penalised(covariate: Covariate) -> Lasso:
+            x = covariate.predicted[sample.rows]
+            return search_path(sample, x, alpha=alpha, n_folds=n_folds, seed=seed)[1]
+
+        # Side by side, so that the two programs compile at the same time.
+        tasks: list[Callable] = [debiased, lambda: penalised(covariates[0])]
+        intervals, lasso = parallel_map(lambda task: task(), tasks)
+        chosen = covariates[intervals is not None and intervals.uses_alternative]
+        if chosen is not covariates[0]:
+            lasso = penalised(chosen)
+        n_groups = None if sample.groups is None else int(sample.groups.max()) + 1
+        name, n_labelled = sample.family.name, len(sample.rows)
+        return Regression(name, chosen.offset, lasso, intervals, n_labelled, n_groups)
+
+    regressions = []
+    with progress("Regression", len(samples), verbose) as advance:
+        for sample in samples:
+            regressions.append(fit(sample))
+            advance()
+    return regressions
