@@ -1,1 +1,69 @@
-"""The command line."""
+"""The command line. Each command imports what it needs when it runs."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+
+import platformdirs
+import typer
+
+from stmjax.cli.console import complain, say, show_warning
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.callback(invoke_without_command=True)
+def _start(
+    context: typer.Context,
+    version: bool = typer.Option(False, "--version", help="Show the version and exit."),
+) -> None:
+    """Which themes move an outcome, by how much, and how sure can you be? Try: stmjax demo"""
+    if version:
+        import stmjax
+
+        say(f"stmjax {stmjax.__version__}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        say(context.get_help())
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. Whatever the user can mend is one line."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", UserWarning)
+        warnings.showwarning = show_warning
+        try:
+            return app(arguments, prog_name="stmjax", standalone_mode=False) or 0
+        except (ImportError, MemoryError, OSError, ValueError) as error:
+            if os.environ.get("STMJAX_TRACEBACK"):
+                raise
+            file = getattr(error, "filename", None)
+            complain(
+                "Error", f"{file}: {error.strerror}." if file else str(error) or "Out of memory."
+            )  # type: ignore[union-attr]
+            return 1
+        except Exception as error:
+            if not hasattr(error, "format_message"):  # Typer does not export its usage errors
+                raise
+            complain("Error", error.format_message())
+            return 2
+
+
+def main() -> None:
+    """The `stmjax` program."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # a narrow locale must not lose a finished fit
+    with suppress(OSError):  # without a cache, runs are only slower
+        cache = platformdirs.user_cache_dir("stmjax", ensure_exists=True)
+        if os.access(cache, os.W_OK):
+            os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(cache, "compiled"))
+            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    sys.exit(run())

@@ -1,1 +1,14 @@
 """Simulated corpora and the movie reviews."""
+
+from stmjax.datasets.demo import DemoReviews, make_demo_reviews
+from stmjax.datasets.movie_reviews import fetch_movie_reviews
+from stmjax.datasets.simulation import SimulatedCorpus, make_corpus, make_paper_corpus
+
+__all__ = [
+    "DemoReviews",
+    "SimulatedCorpus",
+    "fetch_movie_reviews",
+    "make_corpus",
+    "make_demo_reviews",
+    "make_paper_corpus",
+]

@@ -128,7 +128,7 @@ class DocumentsMixin:
 
     def _fit_documents(self, documents: Any) -> sparse.csr_array:
         """Learn the vocabulary. Every document keeps its row, the empty ones too."""
-        texts, vectorizer = as_texts(documents), None
+        texts = as_texts(documents)
         if texts is not None:
             if getattr(self, "vectorizer", None) is None:
                 vectorizer, matrix = fit_vectorizer(texts)
@@ -136,16 +136,17 @@ class DocumentsMixin:
                 vectorizer = clone(self.vectorizer)  # type: ignore[attr-defined]
                 check_segmented(vectorizer, texts)
                 matrix = vectorizer.fit_transform(texts)
-            documents = CountTable(matrix, vectorizer.get_feature_names_out())
+            documents = CountTable(matrix, vectorizer=vectorizer)
         counts, words = as_counts(documents)
         if not counts.nnz:
             raise ValueError("Every document is empty: the counts are all zero.")
 
-        self.vectorizer_, self.n_features_in_ = vectorizer, counts.shape[1]
+        self.vectorizer_ = documents.vectorizer if isinstance(documents, CountTable) else None
+        self.n_features_in_ = counts.shape[1]
         vars(self).pop("feature_names_in_", None)
         if words is None:
             words = np.array([f"word{column}" for column in range(counts.shape[1])], object)
-        elif texts is None:
+        elif self.vectorizer_ is None:
             self.feature_names_in_ = words
         self.vocabulary_ = words
         self.word_counts_ = counts.sum(axis=0)

@@ -109,7 +109,8 @@ def _find_class(node: dict[str, Any]) -> Any:
         return _VECTORIZERS[name]
     cls = getattr(import_module(module), name) if _is_ours(module) else None
     if isinstance(cls, type) and _is_ours(cls.__module__):
-        if issubclass(cls, BaseEstimator) if node["type"] == "estimator" else _is_record(cls):
+        allowed = issubclass(cls, BaseEstimator) if node["type"] == "estimator" else _is_record(cls)
+        if allowed:
             return cls
     raise ValueError(f"it names {module}.{name}, which is no part of a model")
 

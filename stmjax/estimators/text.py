@@ -1,5 +1,6 @@
 """From raw texts to counts: the default vectoriser, in any script."""
 
+import html
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ _HAN = "\u3005\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U0002ffff"
 _HIRAGANA, _KATAKANA = "\u3041-\u309f", "\u30a1-\u30fa\u30fc"
 _THAI_LAO_BURMESE_KHMER = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff"
 _ASCII_WORD = re.compile(r"\b[a-zA-Z][a-zA-Z0-9_]+|\b[0-9]+[a-zA-Z]\w*", re.ASCII)
+_TAG = re.compile(r"</?(a|b|br|div|em|h\d|i|img|li|p|span|strong|u|ul)(\s+[\w-]+=[^<>]*)?\s*/?>")
 _HAN_RUN = re.compile(f"[{_HAN}]+")
 _CHINESE_OR_JAPANESE = re.compile(f"[{_HAN}{_HIRAGANA}{_KATAKANA}]+")
 _OTHER_UNSPACED = re.compile(f"[{_THAI_LAO_BURMESE_KHMER}]+")
@@ -42,8 +44,9 @@ def _word_pattern() -> re.Pattern[str]:
 
 
 def normalise(text: str) -> str:
-    """Lower the case, and give each accented letter and ligature one spelling."""
-    return unicodedata.normalize("NFKC", text).replace("\xad", "").lower()
+    """Lower the case, give each accented letter one spelling, and drop HTML left by scraping."""
+    text = unicodedata.normalize("NFKC", html.unescape(text)).replace("\xad", "").lower()
+    return _TAG.sub(" ", text)
 
 
 def split_words(text: str) -> list[str]:

@@ -59,15 +59,12 @@ def read_archive(
     """Read what `write_archive` wrote, refusing a cut-off, damaged, foreign or newer file."""
     with open(path, "rb") as file:
         start = file.read(30 + len(MANIFEST))
-    # The manifest comes first, so its name tells one of ours even if the end is missing.
-    if len(start) > 30 and start.startswith(b"PK") and not zipfile.is_zipfile(path):
-        if MANIFEST.encode().startswith(start[30:]):
-            raise ValueError(f"{path} is cut off: its end is missing. Copy or save it again.")
     foreign = f"{path} is not a {kind} file."
     if not zipfile.is_zipfile(path):
-        raise ValueError(
-            foreign if len(start) > 30 else f"{path} is cut off, or not a {kind} file."
-        )
+        # The manifest comes first, so its name tells one of ours even if the end is missing.
+        if b"PK".startswith(start[:2]) and MANIFEST.encode().startswith(start[30:]):
+            raise ValueError(f"{path} is cut off: its end is missing. Copy or save it again.")
+        raise ValueError(foreign)
     try:
         with zipfile.ZipFile(path) as archive:
             check_declared_sizes(archive)

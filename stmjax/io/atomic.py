@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -40,10 +40,11 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
+def atomic_folder(path: str | os.PathLike[str], outdated: Iterable[str] = ()) -> Iterator[Path]:
     """Yield a temporary folder, whose files all move into `path` if the block succeeds.
 
-    Other files in `path` stay. If any move fails, those already made are undone.
+    Other files in `path` stay, but for those named in `outdated`. If any move fails, those already
+    made are undone.
     """
     target = Path(path)
     if target.exists() and not target.is_dir():
@@ -53,27 +54,25 @@ def atomic_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
     try:
         with _scratch(target) as scratch, _scratch(target) as earlier:
             yield scratch
-            _move_all(scratch, target, earlier)
+            _move_all(scratch, target, earlier, outdated)
     finally:
         if is_new and not any(target.iterdir()):
             target.rmdir()
 
 
-def _move_all(source: Path, target: Path, earlier: Path) -> None:
+def _move_all(source: Path, target: Path, earlier: Path, outdated: Iterable[str]) -> None:
     names = sorted(file.name for file in source.iterdir())
     for name in names:
         if (target / name).is_dir():
             raise IsADirectoryError(f"{target / name} is a folder, where a result belongs.")
         _flush(source / name)
+    moves = [(target / n, earlier / n) for n in {*names, *outdated} if (target / n).is_file()]
+    moves += [(source / name, target / name) for name in names]
     try:
-        for name in names:
-            if (target / name).exists():
-                os.replace(target / name, earlier / name)
-            os.replace(source / name, target / name)
-    except BaseException:  # on Windows, for one, a file that is open in Excel cannot be replaced
-        for name in names:
-            if (earlier / name).exists():
-                os.replace(earlier / name, target / name)
-            elif not (source / name).exists():
-                (target / name).unlink()
+        for origin, destination in moves:
+            os.replace(origin, destination)
+    except BaseException:  # on Windows, for one, a file that is open in Excel cannot be moved
+        for origin, destination in reversed(moves):
+            if not origin.exists():
+                os.replace(destination, origin)
         raise

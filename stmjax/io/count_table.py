@@ -21,6 +21,9 @@ class CountTable:
         One name a column.
     index : sequence, optional
         One identifier a row. The index of any pandas object fitted with it must agree.
+    vectorizer : CountVectorizer, optional
+        The fitted vectoriser that made these counts. It supplies the words, and a model keeps it
+        in order to read new texts.
 
     Examples
     --------
@@ -30,9 +33,16 @@ class CountTable:
     """
 
     def __init__(
-        self, counts: Any, words: Iterable[str] | None = None, index: Iterable[Any] | None = None
+        self,
+        counts: Any,
+        words: Iterable[str] | None = None,
+        index: Iterable[Any] | None = None,
+        *,
+        vectorizer: Any = None,
     ) -> None:
-        self.counts = sparse.csr_array(counts)
+        if words is None and vectorizer is not None:
+            words = vectorizer.get_feature_names_out()
+        self.counts, self.vectorizer = sparse.csr_array(counts), vectorizer
         self.words = None if words is None else np.array([str(word) for word in words], object)
         self.index = None if index is None else pd.Index(index)
         if self.counts.ndim != 2:
@@ -57,7 +67,7 @@ class CountTable:
             rows = rows[0]
         rows = np.atleast_1d(np.arange(len(self))[rows])
         index = None if self.index is None else self.index[rows]
-        return CountTable(self.counts[rows], self.words, index)
+        return CountTable(self.counts[rows], self.words, index, vectorizer=self.vectorizer)
 
     def __repr__(self) -> str:
         return f"<CountTable of {self.shape[0]:,} documents x {self.shape[1]:,} words>"

@@ -1,0 +1,19 @@
+"""What the commands print."""
+
+import sys
+from typing import Any
+
+
+def say(text: object = "") -> None:
+    """Print at once, so that the line shows before a long step even in a log."""
+    print(text, flush=True)
+
+
+def complain(kind: str, message: object) -> None:
+    """Print an error or a warning, on one line of standard error."""
+    print(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr, flush=True)
+
+
+def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    """Takes the place of `warnings.showwarning`, which would show our source code."""
+    complain("Warning", message)

@@ -1,0 +1,132 @@
+"""The options that several commands share. Imports nothing heavy, so that help is quick."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+MODEL, WORDS, FILES = "Model", "Vocabulary", "Reading the files"
+
+
+def option(text: str, metavar: str | None, panel: str | None = None, *names: str) -> Any:
+    """An option with its help text, shown in a panel of the help page."""
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
+
+
+class Axis(StrEnum):
+    rows = "rows"
+    columns = "columns"
+
+
+class DecimalMark(StrEnum):
+    point = "point"
+    comma = "comma"
+
+
+Columns = list[str] | None
+Out = Annotated[
+    Path | None,
+    option("Folder for the results. By default results, or results-2 if that exists.", "FOLDER"),
+]
+Seed = Annotated[int, option("The same seed gives the same results.", "N", MODEL)]
+Controls = Annotated[
+    Columns,
+    option(
+        "A column to hold fixed. Repeat for several.", "COLUMN", MODEL, "--control", "--controls"
+    ),
+]
+
+
+@dataclass
+class Source:
+    """Where the documents are, and how to read them."""
+
+    data: Annotated[
+        Path,
+        typer.Argument(
+            help="A table (CSV, TSV, Excel, Parquet, JSON Lines), a folder of .txt files, or "
+            "counts (.mtx, .npz, a 10x folder, .h5ad, .biom, a wide table).",
+        ),
+    ]
+    text: Annotated[str | None, option("The column that holds the documents.", "COLUMN")] = None
+    labels: Annotated[
+        Path | None, option("A second table, with the responses and controls.", "FILE", FILES)
+    ] = None
+    vocabulary: Annotated[
+        Path | None, option("The words of a .mtx or .npz file, one a line.", "FILE", FILES)
+    ] = None
+    id_column: Annotated[
+        str | None, option("The column that identifies documents.", "COLUMN", FILES, "--id")
+    ] = None
+    categorical: Annotated[
+        Columns, option("Read a column as categories, exactly as written.", "COLUMN", FILES)
+    ] = None
+    ignore: Annotated[
+        Columns, option("A column of a table of counts that is no word.", "COLUMN", FILES)
+    ] = None
+    words_in: Annotated[
+        Axis | None, option("Which way round a matrix is, if nothing else tells.", None, FILES)
+    ] = None
+    sheet: Annotated[str | None, option("The sheet of a workbook.", "NAME", FILES)] = None
+    encoding: Annotated[
+        str | None, option("If not UTF-8, UTF-16 or Windows-1252.", "NAME", FILES)
+    ] = None
+    decimal: Annotated[
+        DecimalMark | None, option("The decimal mark, where 1,234 is ambiguous.", None, FILES)
+    ] = None
+    unquoted: Annotated[
+        bool, option("Quotation marks are text and enclose no field.", None, FILES, "--unquoted")
+    ] = False
+
+
+@dataclass
+class Words:
+    """Which words count. What is left out suits the corpus."""
+
+    min_df: Annotated[
+        str | None,
+        option("Keep words in at least this many documents (50), or this share (1%).", "N", WORDS),
+    ] = None
+    max_df: Annotated[
+        str | None,
+        option("Keep words in at most this many documents, or this share (0.25).", "N", WORDS),
+    ] = None
+    max_words: Annotated[int | None, option("Keep only the commonest words.", "N", WORDS)] = None
+    stop_words: Annotated[
+        Columns,
+        option("english, none, a file of words, or words with commas. Repeatable.", "WORDS", WORDS),
+    ] = None
+    ngrams: Annotated[int, option("Also count phrases of up to this many words.", "N", WORDS)] = 1
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take dataclasses of options, which Typer sees as their fields."""
+    signature = inspect.signature(command)
+    groups: dict[str, Any] = {
+        name: parameter.annotation
+        for name, parameter in signature.parameters.items()
+        if dataclasses.is_dataclass(parameter.annotation)
+    }
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group)})
+        command(**values)
+
+    parameters = [
+        part.replace(kind=part.KEYWORD_ONLY)
+        for name, own in signature.parameters.items()
+        for part in (
+            inspect.signature(groups[name]).parameters.values() if name in groups else [own]
+        )
+    ]
+    run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

@@ -1,0 +1,60 @@
+"""Where results go, without harm to the user's files or to earlier results."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+import pandas as pd
+
+from stmjax.cli.console import say
+from stmjax.cli.options import Source
+from stmjax.estimators.saving import MODEL_FILE
+from stmjax.io import Dataset
+from stmjax.io.atomic import atomic_folder
+
+RESULT_FILES = (
+    MODEL_FILE,
+    "coefficients.csv",
+    "documents.csv",
+    "report.html",
+    "search.csv",
+    "topics.csv",
+    "words.csv",
+)
+
+
+def unused_path(name: str) -> Path:
+    """`name`, or `name-2` and so on if it is taken: a default must overwrite nothing."""
+    first = Path(name)
+    paths = (first.with_stem(f"{first.stem}-{n}") if n > 1 else first for n in count(1))
+    return next(path for path in paths if not path.exists())
+
+
+def refuse_overwriting(target: Path, *inputs: Path | None) -> None:
+    """Refuse to write over a file that this run reads."""
+    if target.exists() and any(path and path.exists() and target.samefile(path) for path in inputs):
+        raise ValueError(f"{target} is an input of this run. Choose another --out.")
+
+
+@contextmanager
+def results_folder(out: Path | None, source: Source) -> Iterator[Path]:
+    """Yield a folder to write in; its files replace the results in `out` if the block succeeds.
+
+    Enter it before the fit, so that a place that cannot be written is found at once.
+    """
+    out = out or unused_path("results")
+    for name in RESULT_FILES:
+        refuse_overwriting(out / name, source.data, source.labels, source.vocabulary)
+        if (out / name).exists() and not (out / MODEL_FILE).exists():
+            raise ValueError(f"{out / name} exists and is no earlier result. Choose another --out.")
+    with atomic_folder(out, outdated=RESULT_FILES) as folder:
+        yield folder
+        names = sorted(file.name for file in folder.iterdir())
+    say(f"\nWrote {out}/: {', '.join(names)}")
+
+
+def document_table(data: Dataset, *parts: pd.DataFrame) -> pd.DataFrame:
+    """One row a document, in the order of the input: its identifier or row, then `parts`."""
+    keys = {"row": data.table.rows} if data.ids is None else {"id": data.ids}
+    return pd.concat([pd.DataFrame(keys), *(part.reset_index(drop=True) for part in parts)], axis=1)

@@ -1,0 +1,110 @@
+"""Counts from a wide table: one column a word, beside any columns that the user named."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from stmjax.io.cells import MISSING_NUMBER, as_text, fold, read_number
+from stmjax.io.matrices import Matrix
+from stmjax.io.rows import FileOptions
+from stmjax.io.tables import Table, stream_table
+from stmjax.io.values import read_numbers
+
+_PIECE = 2_000_000  # cells
+_ID_HEADINGS = frozenset({"", "id", "index", "row", "doc", "document", "sample", "cell", "subject"})
+
+
+def is_id_heading(heading: str) -> bool:
+    """Whether a heading says that its column identifies the rows."""
+    name = fold(heading)
+    return name in _ID_HEADINGS or name.endswith((" id", "sampleid")) or name.startswith("unnamed")
+
+
+def _is_text(cells: np.ndarray) -> bool:
+    present = [cell for cell in cells[:20] if as_text(cell).lower() not in MISSING_NUMBER]
+    return sum(read_number(cell) == (None, None) for cell in present) > len(present) / 2
+
+
+def _split_columns(table: Table, named: set[int], id_at: int | None) -> tuple[list[int], list[int]]:
+    """The positions of the count columns, and of the other columns that hold text."""
+    rest = [at for at, name in enumerate(table.header) if at not in named and at != id_at and name]
+    texts = [at for at in rest if _is_text(table.cells[:, at])]
+    words = sorted(set(rest) - set(texts))
+    if len(words) < max(2, 5 * len(texts)):
+        lengths = [sum(len(as_text(cell)) for cell in column) for column in table.cells[:50].T]
+        raise ValueError(
+            f"{table.source} is not a table of counts. Name the column that holds the documents, "
+            f"as in --text {table.header[int(np.argmax(lengths))]!r}."
+        )
+    return words, texts
+
+
+def _read_counts(table: Table, words: list[int]) -> sparse.csr_array:
+    cells = table.cells[:, words]
+    codes, distinct = pd.factorize(cells.ravel(), use_na_sentinel=False)
+    readings = np.array([read_number(cell) for cell in distinct], float)
+    # A count is whole, which settles 1,234 and 1.234 unless the table has true fractions.
+    whole = np.where(readings == np.rint(readings), readings, np.nan)
+    numbers = np.fmin(whole[:, 0], whole[:, 1])
+    if table.separator != ";" and table.decimal != ",":
+        numbers = readings[:, 0]
+    numbers[[as_text(cell) == "" for cell in distinct]] = 0  # as a pivot table leaves them
+    counts = numbers[codes].reshape(cells.shape)
+    for position in np.flatnonzero(np.isnan(counts).any(axis=0)):
+        name = table.header[words[position]]
+        column = pd.Series(cells[:, position], table.rows, name=name)
+        counts[:, position] = read_numbers(column.where(column.map(as_text) != "", 0), table)
+    return sparse.csr_array(counts)
+
+
+def read_wide(
+    path: Path,
+    named: Sequence[str],
+    *,
+    id_column: str | None = None,
+    ignore: Sequence[str] = (),
+    options: FileOptions | None = None,
+) -> Matrix:
+    """Read a table whose numeric columns are words, but for `named`, `ignore` and the identifier.
+
+    It is read in pieces, so that memory follows the non-zeros.
+    """
+    pieces = stream_table(path, named, options, max_cells=_PIECE)
+    first = next(pieces)
+    folded = [fold(name) for name in first.header]
+    taken = {first.find(name) for name in named}
+    taken |= {at for at, name in enumerate(folded) if name in map(fold, ignore)}
+    if id_column is not None and fold(id_column) in folded:
+        id_at: int | None = first.find(id_column)
+    else:
+        lead = next(at for at, cells in enumerate(first.cells.T) if any(map(as_text, cells)))
+        column = [as_text(cell) for cell in first.cells[:, lead]]
+        unique = len(set(column)) == len(column)
+        labelled = is_id_heading(first.header[lead]) or _is_text(first.cells[:, lead])
+        # Many documents never hold a different number of one word each, starting from the least.
+        counted = len(column) > 9 and column == [
+            str(n + int(column[0] == "1")) for n in range(len(column))
+        ]
+        id_at = lead if unique and (labelled or counted) else None
+    words, texts = _split_columns(first, taken, id_at)
+    others = sorted(set(range(len(folded))) - set(words))
+
+    blocks, cells, rows = [], [], []
+    for piece in chain([first], pieces):
+        blocks.append(_read_counts(piece, words))
+        cells.append(piece.cells[:, others])
+        rows.append(piece.rows)
+    header = [first.header[at] for at in others]
+    table = replace(first, header=header, cells=np.vstack(cells), rows=np.concatenate(rows))
+    ids = None if id_at is None else [as_text(cell) for cell in table.cells[:, others.index(id_at)]]
+    names = [first.header[at] for at in words]
+    notes = [*first.notes, f"Took {len(names):,} columns as counts, {names[0]!r} to {names[-1]!r}."]
+    if texts:
+        notes.append(f"Left out text: {', '.join(repr(first.header[at]) for at in texts[:5])}.")
+    counts = sparse.vstack(blocks, format="csr")
+    return Matrix(counts, ids, names, oriented=bool(named), table=table, notes=notes)
