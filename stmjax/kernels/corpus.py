@@ -92,9 +92,10 @@ def _guard(counts: Array, probabilities: Array) -> tuple[Array, Array]:
 
 
 def multiply(counts: Rows, other: Float[Array, "columns k"]) -> Float[Array, "rows k"]:
-    """The matrix product of the counts and `other`."""
+    """The matrix product of the counts and `other`; on the host, if both are there."""
     if not isinstance(counts, Corpus | Segments):
-        return einsum("ij,jk->ik", counts, other)
+        with jax.default_matmul_precision("highest"):
+            return counts @ other
     return _sum_segments(counts, partial(einsum, "se,sek->sk"), other)[:, : other.shape[1]]
 
 
@@ -141,3 +142,8 @@ def observed_information(
     return jax.lax.map(
         lambda row: term(row[0][None], row[1][None], other[None])[0], (counts, own), batch_size=32
     )
+
+
+def normalise(weights: Float[Array, "rows columns"], axis: int = 1) -> Float[Array, "rows columns"]:
+    """Scale to sum to one along `axis`."""
+    return weights / weights.sum(axis, keepdims=True)

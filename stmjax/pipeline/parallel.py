@@ -4,25 +4,37 @@ XLA runs a loop over small tiles on one core, but releases the interpreter's loc
 Python threads that each take a block of the data scale with the cores.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import jax
 from joblib import cpu_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Mapper = Callable[..., list[Any]]
 
 
-def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Apply `function` to each item, one thread a core, and return the finished results in order."""
+@contextmanager
+def workers() -> Iterator[Mapper]:
+    """Yield a `map` that keeps one thread a core between calls, and returns finished results."""
     # JAX's settings are local to a thread.
     x64, device = jax.enable_x64.value, jax.default_device.value
 
-    def finish(item: Item) -> Result:
-        with jax.enable_x64(x64), jax.default_device(device):
-            return jax.block_until_ready(function(item))
+    def run(function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+        def finish(*items: Any) -> Any:
+            with jax.enable_x64(x64), jax.default_device(device):
+                return jax.block_until_ready(function(*items))
+
+        return list(pool.map(finish, *columns))
 
     with ThreadPoolExecutor(cpu_count()) as pool:
-        return list(pool.map(finish, items))
+        yield run
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Apply `function` to each item, one thread a core, and return the results in order."""
+    with workers() as run:
+        return run(function, items)

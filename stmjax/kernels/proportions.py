@@ -1,0 +1,141 @@
+"""Each document's topic proportions under fixed topics."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from stmjax.kernels.corpus import Rows, likelihood_gradient, normalise, observed_information
+from stmjax.solvers import SolverInfo, iterate
+
+_WARM_UP = 20  # EM steps, each far cheaper than a Newton step
+
+
+class _Iterate(NamedTuple):
+    proportions: Float[Array, "documents topics"]
+    duals: Float[Array, "documents topics"]
+
+
+def solve_scaled(matrices: Float[Array, "n k k"], sides: Float[Array, "n k m"]) -> Array:
+    """Solve positive semi-definite systems whose diagonals span many orders of magnitude.
+
+    Gauss-Jordan elimination, vectorised across the systems. JAX's batched LAPACK calls deadlock
+    when every core makes one at once.
+    """
+    size = matrices.shape[1]
+    scale = jax.lax.rsqrt(jnp.diagonal(matrices, axis1=1, axis2=2))[..., None]
+    ridge = 30 * jnp.finfo(matrices.dtype).eps
+    scaled = scale * matrices * scale.mT + ridge * jnp.eye(size, dtype=matrices.dtype)
+
+    def eliminate(index: Array, tableau: Array) -> Array:
+        row = tableau[index] / jnp.maximum(tableau[index, index], ridge)
+        is_pivot = (jnp.arange(size) == index)[:, None, None]
+        return jnp.where(is_pivot, row, tableau - tableau[:, index, None] * row)
+
+    tableau = jnp.concatenate([scaled, scale * sides], axis=2).transpose(1, 2, 0)
+    return scale * jax.lax.fori_loop(0, size, eliminate, tableau)[:, size:].transpose(2, 0, 1)
+
+
+def fit_proportions(
+    counts: Rows,
+    topics: Float[Array, "topics words"],
+    *,
+    smoothing: ArrayLike = 0.0,
+    tol: float | None = None,
+    max_iter: int = 100,
+) -> tuple[Float[Array, "documents topics"], SolverInfo]:
+    """Maximise each document's multinomial likelihood over the simplex.
+
+    EM steps lead into a primal-dual interior-point method. A document stops moving once it has
+    converged, so its result does not depend on its neighbours.
+
+    Parameters
+    ----------
+    counts : array of shape (n_documents, n_words), or a packed corpus
+    topics : array of shape (n_topics, n_words)
+        Rows sum to one. Words with no mass in any topic are left out.
+    smoothing : float
+        Tokens added to each topic's expected count: the mode under a Dirichlet(1 + smoothing)
+        prior. At zero the result is the MLE, with exact zeros. Empty documents get equal shares.
+    tol : float, optional
+        Bound on the violation of the optimality conditions, per token. By default 1e-5 in float32
+        and 1e-9 in float64.
+    max_iter : int
+        Most Newton steps.
+
+    Examples
+    --------
+    >>> topics = jnp.array([[0.8, 0.2, 0.0], [0.0, 0.2, 0.8]])
+    >>> proportions, info = fit_proportions(jnp.array([[6.0, 2.0, 2.0], [5.0, 1.0, 0.0]]), topics)
+    >>> [[round(float(p), 3) for p in row] for row in proportions]
+    [[0.75, 0.25], [1.0, 0.0]]
+    """
+    words, n_topics = jnp.asarray(topics).T, len(topics)
+    if tol is None:
+        tol = 1e-9 if words.dtype == jnp.float64 else 1e-5
+
+    def warm_up(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        expected = state[0] * likelihood_gradient(counts, state[0], words)[1]
+        return normalise(expected + smoothing + 1e-6), expected.sum(1, keepdims=True)
+
+    even = jnp.full((counts.shape[0], n_topics), 1 / n_topics, words.dtype)
+    start, tokens = jax.lax.fori_loop(0, _WARM_UP, warm_up, (even, even[:, :1]))
+    total = jnp.where(tokens > 0, tokens + n_topics * smoothing, 1)
+    barrier = smoothing / total  # smoothing is a logarithmic barrier that is never lowered
+
+    def step(state: _Iterate) -> tuple[_Iterate, Array]:
+        proportions, duals = state
+        # Without the constraint, this objective's optimum still sums to one.
+        slack = 1 - likelihood_gradient(counts, proportions, words)[1] / total
+        error = jnp.where(
+            barrier > 0, proportions * slack - barrier, jnp.minimum(proportions, slack)
+        )
+        violation = jnp.where(tokens > 0, abs(error).max(1, keepdims=True), 0)
+        gap = (proportions * duals).mean(1, keepdims=True)
+        target = jnp.maximum(barrier, jnp.clip(violation, 0.01, 0.2) * gap)
+        hessian = observed_information(counts, proportions, words) / total[..., None]
+        hessian += (duals / proportions)[..., None] * jnp.eye(n_topics, dtype=words.dtype)
+        move = solve_scaled(hessian, (target / proportions - slack)[..., None])[..., 0]
+        dual_move = (target - duals * move) / proportions - duals
+        new = _Iterate(_stay_positive(proportions, move), _stay_positive(duals, dual_move))
+        moving = violation > tol
+        return jax.tree.map(lambda a, b: jnp.where(moving, a, b), new, state), violation.max()
+
+    # An interior-point method crawls along the boundary, so start clear of it.
+    start = jnp.where(barrier > 0, start, normalise(start + 0.01 / n_topics))
+    duals = jnp.where(barrier > 0, barrier, 0.002 / n_topics) / start
+    (proportions, duals), info = iterate(step, _Iterate(start, duals), tol=tol, max_iter=max_iter)
+    absent: Bool[Array, "documents topics"] = (barrier == 0) & (proportions < duals)
+    return normalise(jnp.where(tokens > 0, jnp.where(absent, 0, proportions), 1)), info
+
+
+def _stay_positive(values: Array, move: Array) -> Array:
+    """Take as much of each row's move as leaves a hundredth of every entry."""
+    steepest = (-move / values).max(1, keepdims=True)
+    return values + move * (0.99 / jnp.maximum(steepest, 0.99))
+
+
+def proportion_covariance(
+    counts: Rows,
+    topics: Float[Array, "topics words"],
+    proportions: Float[Array, "documents topics"],
+) -> Float[Array, "documents topics topics"]:
+    """The asymptotic covariance of each document's MLE; zero for the topics that it lacks.
+
+    On the support it is the inverse of the observed information, less `ww' / N` for the constraint.
+
+    Examples
+    --------
+    >>> counts, even = jnp.array([[50.0, 50.0]]), jnp.array([[0.5, 0.5]])
+    >>> round(float(proportion_covariance(counts, jnp.eye(2), even)[0, 0, 0]), 4)  # p(1 - p) / N
+    0.0025
+    """
+    information = observed_information(counts, proportions, jnp.asarray(topics).T)
+    outer = proportions[:, :, None] * proportions[:, None, :]
+    tokens = (information * outer).sum((1, 2), keepdims=True)
+    present = (proportions > 0) & (jnp.diagonal(information, axis1=1, axis2=2) > 0)
+    support = present[:, :, None] & present[:, None, :]
+    identity = jnp.broadcast_to(jnp.eye(len(topics), dtype=outer.dtype), outer.shape)
+    inverse = solve_scaled(jnp.where(support, information, identity), identity)
+    return jnp.where(support, inverse - outer / jnp.where(tokens > 0, tokens, 1), 0)

@@ -1,0 +1,119 @@
+"""From counts to topics, by any of the three methods."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from stmjax.io.memory import require_memory
+from stmjax.pipeline.anchors import start_topics
+from stmjax.pipeline.paper import fit_as_published
+from stmjax.pipeline.parallel import workers
+from stmjax.pipeline.refinement import refine
+from stmjax.pipeline.shards import Shards
+
+METHODS = ("posterior", "mle", "paper")
+ANCHOR_SEARCHES = ("auto", "projection", "svm")
+
+
+@dataclass(frozen=True)
+class TopicFit:
+    """Topics, by falling prevalence, and what the regression needs to know about their fit."""
+
+    topics: np.ndarray
+    """(n_topics, n_words); rows sum to one."""
+    prevalence: np.ndarray
+    """The mean proportions of the documents that are not empty."""
+    history: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    """The log-likelihood per token, by sweep."""
+    n_iter: int = 1
+    converged: bool = True
+    draws: np.ndarray | None = None
+    """Posterior draws of the proportions in time order: (n_draws, n_documents, n_topics)."""
+    has_zeros: bool = False
+    """Whether the data show that documents lack some topics altogether."""
+    mixing: float | None = None
+    """The sampler's split R-hat."""
+    covariates: np.ndarray | None = None
+    """The paper's corrected logarithms, from the tokens that its first topics did not see."""
+
+
+def fit_topics(
+    counts: sparse.csr_array,
+    n_topics: int,
+    *,
+    method: str,
+    anchors: str = "auto",
+    controls: np.ndarray | None = None,
+    seed: int = 0,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    verbose: bool | None = None,
+) -> TopicFit:
+    """Fit topics to non-negative counts. Empty documents and unused words take no part."""
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {METHODS}, not {method!r}.")
+    if anchors not in ANCHOR_SEARCHES:
+        raise ValueError(f"anchors must be one of {ANCHOR_SEARCHES}, not {anchors!r}.")
+    if anchors == "auto":
+        anchors = "svm" if method == "paper" else "projection"
+    rows, words = counts.sum(1) > 0, counts.sum(0) > 0
+    _check_size(counts.nnz, int(rows.sum()), int(words.sum()), n_topics)
+    used = counts if rows.all() else counts[rows]
+    used = used if words.all() else used[:, words]
+
+    if method == "paper":
+        topics, proportions, covariates = fit_as_published(used, n_topics, anchors, seed)
+        fit = TopicFit(topics, proportions.mean(0), has_zeros=True, covariates=covariates)
+        return _restore(fit, rows, words)
+    with workers() as run:
+        refined = refine(
+            Shards(used, run),
+            partial(start_topics, used, n_topics, anchors),
+            n_topics,
+            tol=1e-4 if tol is None else tol,
+            max_iter=500 if max_iter is None else max_iter,
+            verbose=verbose,
+        )
+    prevalence = refined.proportions.mean(0, dtype=float)
+    fit = TopicFit(
+        refined.topics, prevalence, refined.history, len(refined.history), refined.converged
+    )
+    return _restore(fit, rows, words)
+
+
+def _check_size(non_zeros: int, n_documents: int, n_words: int, n_topics: int) -> None:
+    if n_topics > min(n_documents, n_words):
+        raise ValueError(
+            f"{n_topics} topics need at least as many documents and words, but the data have "
+            f"{n_documents} non-empty documents (n_samples={n_documents}) and {n_words} words in "
+            f"use (n_features={n_words}). Ask for fewer topics."
+        )
+    needed = 32 * non_zeros + 64 * (n_documents + n_words) * n_topics + 8192 * n_topics**2
+    require_memory(needed, f"Fitting {n_topics} topics", "Ask for fewer topics or words.")
+
+
+def _restore(fit: TopicFit, rows: np.ndarray, words: np.ndarray) -> TopicFit:
+    """Order the topics, and put back the documents and words that took no part."""
+    order = np.argsort(-fit.prevalence, kind="stable")
+    prevalence = fit.prevalence[order] / fit.prevalence.sum()
+    topics = np.zeros((len(order), len(words)))
+    topics[:, words] = fit.topics[order] / fit.topics[order].sum(1, keepdims=True)
+
+    def by_document(values: np.ndarray | None, baseline: np.ndarray) -> np.ndarray | None:
+        if values is None:
+            return None
+        full = np.empty((*values.shape[:-2], len(rows), len(order)), values.dtype)
+        full[..., ~rows, :] = baseline
+        for new, old in enumerate(order):  # a column at a time, to hold no third copy
+            full[..., rows, new] = values[..., old]
+        return full
+
+    return replace(
+        fit,
+        topics=topics,
+        prevalence=prevalence,
+        draws=by_document(fit.draws, prevalence),
+        covariates=by_document(fit.covariates, np.log(np.maximum(prevalence, 1e-12))),
+    )
