@@ -42,7 +42,7 @@ class _Fit(NamedTuple):
 
 
 def _fit(sample: Sample, draws: np.ndarray, split: bool, seed: int) -> _Fit:
-    """Debias. With enough documents the step is repeated, and then the lasso makes no difference."""
+    """Debias. With enough documents the step is repeated, so that the lasso drops out."""
     if len(sample.rows) < draws.shape[1]:
         draws = draws[:, sample.rows]
     _, n_rows, n_topics = draws.shape

@@ -83,7 +83,7 @@ def _largest_alpha(sample: Sample, x: np.ndarray) -> float:
 def search_path(
     sample: Sample, x: np.ndarray, *, alpha: float | None = None, n_folds: int = 5, seed: int = 0
 ) -> tuple[GLMParams, Lasso]:
-    """Fit the labelled rows' covariates `x`. Return the fit in the sample's units and the user's."""
+    """Fit the labelled rows' covariates; return the fit in the sample's units and the user's."""
     largest = _largest_alpha(sample, x)
     held_out = np.zeros((1, len(x)), bool)
     if alpha is None:

@@ -5,7 +5,7 @@ from scipy.optimize import linprog
 
 
 def is_separated(members: np.ndarray, fitted: np.ndarray, design: np.ndarray | None) -> bool:
-    """Whether the fit, or any plane in `design`, has all the `members` on one side and no others."""
+    """Whether the fit, or any plane in `design`, parts the `members` from all the others."""
     inside, outside = fitted[members], fitted[~members]
     if not len(inside) or not len(outside):
         return True

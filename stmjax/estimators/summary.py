@@ -1,0 +1,267 @@
+"""The table that answers the user's question, as text, HTML or a DataFrame."""
+
+import textwrap
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stmjax.pipeline.regression import Intervals, Regression
+
+_WIDTH = 100
+_SCALES = {
+    "gaussian": "the response",
+    "poisson": "the log of the expected count",
+    "binomial": "the log odds",
+    "multinomial": "the log odds against the average class",
+}
+_ABOUT = {
+    "posterior": "Intervals are for the effect of the true topic proportions: they allow for the "
+    "uncertainty of the topics and of each document's proportions.",
+    "mle": 'Intervals are for the effect of the estimated proportions; method="posterior" gives '
+    "intervals for the true ones.",
+    "paper": "Intervals follow the paper, and take the estimated proportions as known; "
+    'method="posterior" gives intervals for the true ones.',
+}
+
+
+@dataclass(frozen=True)
+class Section:
+    """A table of text under a heading, with notes below it."""
+
+    heading: str
+    cells: pd.DataFrame
+    notes: list[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """A fitted model's table: aligned text when printed, HTML in a notebook.
+
+    Examples
+    --------
+    >>> from stmjax import TopicModel
+    >>> counts = np.array([[9, 7, 0, 1], [8, 9, 1, 0], [0, 1, 9, 8], [1, 0, 7, 9], [9, 8, 0, 0]])
+    >>> TopicModel(2, method="mle").fit(counts).summary(n_words=2).to_frame()["words"].tolist()
+    ['word0 word1', 'word3 word2']
+    """
+
+    title: str
+    sections: list[Section]
+    notes: list[str]
+    frame: pd.DataFrame
+
+    def to_frame(self) -> pd.DataFrame:
+        """The numbers, unrounded: a row for each response, class and term, topics in order."""
+        return self.frame.copy()
+
+    def __repr__(self) -> str:
+        blocks = [self.title]
+        for section in self.sections:
+            lines = [section.heading] * bool(section.heading) + _align(section.cells)
+            blocks.append("\n".join(lines + _wrap(section.notes)))
+        return "\n\n".join([*blocks, "\n".join(_wrap(self.notes))]).rstrip()
+
+    def _repr_html_(self) -> str:
+        parts = [f"<p><strong>{escape(self.title)}</strong></p>"]
+        for section in self.sections:
+            parts += [f"<p>{escape(section.heading)}</p>", _html_table(section.cells)]
+            parts += [f"<p><small>{escape(note)}</small></p>" for note in section.notes]
+        parts += [f"<p><small>{escape(note)}</small></p>" for note in self.notes]
+        return f"<div>{''.join(parts)}</div>"
+
+
+def _is_text(column: str) -> bool:
+    return column in ("term", "words")
+
+
+def _wrap(notes: list[str]) -> list[str]:
+    return [textwrap.fill(note, _WIDTH) for note in notes]
+
+
+def _align(cells: pd.DataFrame) -> list[str]:
+    columns = []
+    for name, values in cells.items():
+        width = max(map(len, [name, *values]))
+        pad = str.ljust if _is_text(name) else str.rjust
+        columns.append([pad(text, width) for text in [name, *values]])
+    header, *rows = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+    return [header, "-" * min(max(map(len, [header, *rows])), _WIDTH), *rows]
+
+
+def _html_table(cells: pd.DataFrame) -> str:
+    sides = ["left" if _is_text(name) else "right;white-space:nowrap" for name in cells]
+
+    def row(tag: str, texts: Any) -> str:
+        pairs = zip(sides, texts, strict=True)
+        inner = (f'<{tag} style="text-align:{side}">{escape(text)}</{tag}>' for side, text in pairs)
+        return f"<tr>{''.join(inner)}</tr>"
+
+    body = "".join(row("td", texts) for texts in cells.to_numpy())
+    return f"<table><thead>{row('th', cells.columns)}</thead><tbody>{body}</tbody></table>"
+
+
+def _topic_frame(model: Any, n_words: int) -> pd.DataFrame:
+    if n_words < 1:
+        raise ValueError(f"n_words must be at least one, not {n_words}.")
+    likeliest = np.argsort(-model.components_, axis=1, kind="stable")[:, :n_words]
+    gap = ", " if any(" " in word for word in model.vocabulary_[likeliest].flat) else " "
+    words = [
+        gap.join(model.vocabulary_[columns[topic[columns] > 0]])
+        for columns, topic in zip(likeliest, model.components_, strict=True)
+    ]
+    terms = model.get_feature_names_out()
+    return pd.DataFrame({"term": terms, "prevalence": model.prevalence_, "words": words})
+
+
+def _title(model: Any) -> str:
+    return (
+        f"{model.n_components_} topics of {model.n_documents_:,} documents and "
+        f'{model.n_features_in_:,} words (method="{model.method_}")'
+    )
+
+
+def _fit_notes(model: Any) -> list[str]:
+    mixing = "" if model.mixing_ is None else f"Mixing: R-hat {model.mixing_:.2f}. "
+    if not model.converged_:
+        return [f"{mixing}The topics had not settled after {model.n_iter_:,} sweeps."]
+    return [f"{mixing}The chain had settled after {model.n_iter_:,} sweeps."] * bool(mixing)
+
+
+def _percentages(shares: pd.Series) -> list[str]:
+    return ["" if np.isnan(share) else f"{share:.1%}" for share in shares]
+
+
+def summarise_topics(model: Any, n_words: int) -> Summary:
+    """The table of a model without a response."""
+    frame = _topic_frame(model, n_words)
+    cells = frame.assign(prevalence=_percentages(frame["prevalence"]))
+    return Summary(_title(model), [Section("", cells, [])], _fit_notes(model), frame)
+
+
+def _class_names(model: Any, target: int) -> list[Any]:
+    """What each of a response's rows of coefficients is for."""
+    if not hasattr(model, "classes_"):
+        return [None]
+    classes = model._classes()[target].tolist()
+    return classes if len(classes) > 2 else classes[1:]
+
+
+def interval_cautions(model: Any, target: int) -> list[str]:
+    """What the data cannot tell about one response, and what to do about it."""
+    fit = model.regressions_[target]
+    if fit.intervals is None:
+        return []
+    cautions, unbounded = [], np.flatnonzero(fit.intervals.unbounded)
+    if len(unbounded):
+        names = [repr(_class_names(model, target)[output]) for output in unbounded]
+        what = (
+            f"{', '.join(names)} from the rest" if hasattr(model, "classes_") else "the responses"
+        )
+        cautions.append(
+            f"The topics and controls tell {what} with (almost) no error, so the data bound those "
+            "effects' sizes only from below, and their intervals are open-ended. Predictions are "
+            "not affected. Fewer topics or more documents may close the intervals."
+        )
+    unknown = np.isinf(np.atleast_2d(fit.intervals.std_errors)).any(0)
+    unknown[: model.n_components_] &= model.n_components_ > 1
+    if unknown.any():
+        terms = np.array([*model.get_feature_names_out(), *model.controls_.names])[unknown]
+        cautions.append(
+            f"The data cannot bound the effect of {', '.join(terms[:5])}"
+            f"{', ...' * (len(terms) > 5)}: each rests on one "
+            f"{'group' if fit.n_groups else 'document'}, or cannot be told from other terms. More "
+            "labelled documents, or fewer topics or controls, would help."
+        )
+    return cautions
+
+
+def _numbers(values: np.ndarray, std_error: float) -> list[str]:
+    """Round to about two digits of the standard error."""
+    decimals = int(1 - np.floor(np.log10(std_error))) if 0 < std_error < np.inf else 3
+    if not -6 <= decimals <= 6:
+        return [f"{value:z.3g}" for value in values]
+    return [f"{value:z.{max(decimals, 0)}f}" for value in values]
+
+
+def _cells(rows: pd.DataFrame, level: float) -> pd.DataFrame:
+    """Topics from the largest coefficient down, then the controls."""
+    topics, controls = rows[rows["kind"] == "topic"], rows[rows["kind"] == "control"]
+    rows = pd.concat([topics.sort_values("coef", ascending=False, kind="stable"), controls])
+    # Topics share their units, and so their decimals; each control has its own.
+    scales = rows["std_error"].where(rows["kind"] == "control", topics["std_error"].median())
+    figures = rows[["coef", "lower", "upper"]].to_numpy()
+    coef, lower, upper = zip(*map(_numbers, figures, scales), strict=True)
+    left, right = max(map(len, lower)), max(map(len, upper))
+    columns = {
+        "term": rows["term"].tolist(),
+        "share": _percentages(rows["prevalence"]),
+        "coef": coef,
+        f"{100 * level:g}% interval": [
+            f"[{low:>{left}}, {high:>{right}}]" for low, high in zip(lower, upper, strict=True)
+        ],
+        "p": ["<0.001" if p < 0.001 else f"{p:.3f}" for p in rows["p_value"]],
+        "words": rows["words"].tolist(),
+    }
+    return pd.DataFrame(columns)
+
+
+def _response_notes(fit: Regression, intervals: Intervals) -> list[str]:
+    covariate = (
+        f"log(proportion + {fit.offset:.3g})"
+        if fit.offset
+        else "the paper's: log(proportion), and 0 where a topic is absent"
+    )
+    scale = _SCALES.get(fit.family, "the linear predictor")
+    notes = [
+        f"The covariate is {covariate}. A coefficient is the change in {scale} as its covariate "
+        "rises by one; the topics' coefficients sum to zero."
+    ]
+    if fit.n_groups:
+        notes.append(f"Errors are robust to correlation within {fit.n_groups:,} groups.")
+    if intervals.sparse:
+        notes.append(
+            "With so few documents to a topic, the intervals assume that few topics matter."
+        )
+    return notes
+
+
+def summarise_regressions(
+    model: Any, all_intervals: list[Intervals], level: float, n_words: int
+) -> Summary:
+    """The table of a regressor or a classifier."""
+    terms = _topic_frame(model, n_words).assign(kind="topic")
+    if model.controls_.names:
+        controls = pd.DataFrame({"term": model.controls_.names, "words": "", "kind": "control"})
+        terms = pd.concat([terms, controls], ignore_index=True)
+
+    frames, sections = [], []
+    for target, (fit, intervals) in enumerate(zip(model.regressions_, all_intervals, strict=True)):
+        name, classes = model.target_names_[target], _class_names(model, target)
+        ends = intervals.conf_int(level=level)
+        figures = {
+            "coef": intervals.estimate,
+            "std_error": intervals.std_errors,
+            "lower": ends[..., 0],
+            "upper": ends[..., 1],
+            "p_value": intervals.pvalues,
+            "df": intervals.df,
+            "penalised_coef": np.concatenate([fit.lasso.coef, fit.lasso.control_coef], -1),
+        }
+        for output, label in enumerate(classes):
+            labels = {"response": name} | ({} if label is None else {"class": label})
+            numbers = {key: np.atleast_2d(values)[output] for key, values in figures.items()}
+            rows = terms.assign(**labels, **numbers)
+            frames.append(rows[[*labels, "term", "kind", *figures, "prevalence", "words"]])
+
+            heading = name if label is None else f"{name} = {label}"
+            if fit.family == "binomial":
+                heading += f" against {model._classes()[target][0]}"
+            heading += f" ({fit.family}, {fit.n_labelled:,} documents)"
+            last = output == len(classes) - 1
+            notes = _response_notes(fit, intervals) + interval_cautions(model, target)
+            sections.append(Section(heading, _cells(rows, level), notes * last))
+    notes = [_ABOUT[model.method_], *_fit_notes(model)]
+    return Summary(_title(model), sections, notes, pd.concat(frames, ignore_index=True))

@@ -1,0 +1,242 @@
+"""What the regressor and the classifier share: one topic fit, then a regression a response."""
+
+import warnings
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from stmjax.estimators.columns import check_alignment, read_exposure, read_groups, read_weights
+from stmjax.estimators.controls import check_independent, fit_controls
+from stmjax.estimators.documents import DataWarning
+from stmjax.estimators.summary import Summary, interval_cautions, summarise_regressions
+from stmjax.estimators.topic_model import BaseTopicModel
+from stmjax.kernels.families import Family
+from stmjax.pipeline.covariates import draw_covariates
+from stmjax.pipeline.regression import (
+    Covariate,
+    Intervals,
+    Regression,
+    Sample,
+    fit_regressions,
+    make_sample,
+)
+from stmjax.pipeline.topics import TopicFit
+
+
+class NoIntervalsError(ValueError, AttributeError):
+    """The model has no intervals. As an AttributeError too, so that `hasattr` says no."""
+
+
+def _result(read: Callable[[Regression], Any], doc: str) -> property:
+    """A fitted attribute that gathers one value a response."""
+    return property(lambda self: self._gather(read), doc=doc)
+
+
+def _interval_result(name: str, part: str, doc: str) -> property:
+    """The same for the intervals' arrays, whose columns are the topics and then the controls."""
+
+    def get(self: "SupervisedTopicModel") -> Any:
+        return self._gather_intervals(lambda intervals: getattr(intervals, name), part)
+
+    return property(get, doc=doc)
+
+
+class SupervisedTopicModel(BaseTopicModel):
+    """Regresses responses on topics. `SupervisedTopicRegressor` documents it."""
+
+    alpha: float | None
+    offset: float | None
+    cv: int
+    target_names_: list[str]
+    single_target_: bool
+
+    coef_ = _result(lambda fit: fit.lasso.coef, "The topics' penalised coefficients.")
+    intercept_ = _result(lambda fit: fit.lasso.intercept, "The penalised fit's intercept.")
+    control_coef_ = _result(lambda fit: fit.lasso.control_coef, "Its controls' coefficients.")
+    alpha_ = _result(lambda fit: fit.lasso.alpha, "The penalty that was used.")
+    offset_ = _result(lambda fit: fit.offset, "The covariate's offset; zero is the paper's.")
+    debiased_coef_ = _interval_result("estimate", "topics", "The centres of the topics' intervals.")
+    std_errors_ = _interval_result("std_errors", "topics", "Their standard errors.")
+    pvalues_ = _interval_result("pvalues", "topics", "Their two-sided p-values against zero.")
+    debiased_control_coef_ = _interval_result("estimate", "controls", "The controls' estimates.")
+    control_std_errors_ = _interval_result("std_errors", "controls", "Their standard errors.")
+    control_pvalues_ = _interval_result("pvalues", "controls", "Their p-values.")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_scalar(self.cv, "cv", Integral, min_val=2)
+        for name, value in (("alpha", self.alpha), ("offset", self.offset)):
+            if value is not None and not (isinstance(value, Real) and 0 <= value < np.inf):
+                raise ValueError(f"{name} must be None or a number from zero up, not {value!r}.")
+
+    def _read_targets(self, y: Any, usable: np.ndarray) -> tuple[np.ndarray, list[Family]]:
+        """Numeric responses, NaN where missing or not `usable`, and their families."""
+        raise NotImplementedError
+
+    def _fit(  # type: ignore[override]
+        self, documents: Any, y: Any, controls: Any, groups: Any, sample_weight: Any, exposure: Any
+    ) -> None:
+        counts = self._fit_documents(documents)
+        n_documents = counts.shape[0]
+        columns = {"groups": groups, "sample_weight": sample_weight, "exposure": exposure}
+        check_alignment(documents, n_documents, y=y, controls=controls, **columns)
+        weights, usable = read_weights(sample_weight), np.diff(counts.indptr) > 0
+        responses, families = self._read_targets(
+            y, usable if weights is None else usable & (weights > 0)
+        )
+        self.controls_, design = fit_controls(controls, n_documents)
+        self.uses_exposure_ = exposure is not None
+
+        # Whatever is wrong with the regression's columns is said before the long part of the fit.
+        shared: dict[str, Any] = {
+            "controls": design,
+            "groups": read_groups(groups),
+            "weights": weights,
+            "exposure": read_exposure(exposure),
+        }
+        samples = [
+            make_sample(response, family, name=name, **shared)
+            for response, family, name in zip(
+                responses.T, families, self.target_names_, strict=True
+            )
+        ]
+        for sample in samples:
+            check_independent(design[sample.rows], self.controls_.names)
+
+        standardised = (design - design.mean(0)) / design.std(0) if design.size else None
+        self._fit_regressions(counts, self._fit_topics(counts, standardised), samples)
+        self._warn_of_regressions()
+
+    def _fit_regressions(
+        self, counts: sparse.csr_array, topics: TopicFit, samples: list[Sample]
+    ) -> None:
+        offsets = [self._default_offset() if self.offset is None else float(self.offset)]
+        if self.offset is None and offsets[0] > 0 and topics.has_zeros and self.whole_counts_:
+            offsets.append(0.0)
+
+        proportions, covariates = {}, []
+        for offset in offsets:
+            proportions[offset], predicted = self._infer(counts, offset)
+            if topics.draws is not None:
+                draws = draw_covariates(topics.draws, offset)
+            elif topics.covariates is not None and offset == 0:
+                draws = topics.covariates[None]
+            else:
+                draws = predicted[None]
+            covariates.append(Covariate(offset, predicted, draws))
+
+        self.regressions_ = fit_regressions(
+            samples,
+            covariates,
+            alpha=self.alpha,
+            n_folds=self.cv,
+            with_intervals=self.whole_counts_,
+            split=self.method_ == "paper",
+            seed=self.seed_,
+            verbose=self.verbose,
+        )
+        self.proportions_ = proportions[self._transform_offset()]
+
+    def _warn_of_regressions(self) -> None:
+        for target, (name, fit) in enumerate(
+            zip(self.target_names_, self.regressions_, strict=True)
+        ):
+            cautions = interval_cautions(self, target)
+            for caution in cautions:
+                warnings.warn(f"Response {name!r}: {caution}", DataWarning, stacklevel=5)
+            settled = fit.lasso.converged and (fit.intervals is None or fit.intervals.converged)
+            if not settled and not cautions:
+                warnings.warn(
+                    f"The regression for {name!r} did not converge. Ask for fewer topics or "
+                    "controls, or give a larger alpha.",
+                    ConvergenceWarning,
+                    stacklevel=5,
+                )
+
+    def _transform_offset(self) -> float:
+        # Responses that chose different covariates share the smoothed proportions.
+        return max(fit.offset for fit in self.regressions_)
+
+    def _join(self, values: list[Any]) -> Any:
+        """One response's value as it is; several along a leading axis, or a list if ragged."""
+        if self.single_target_:
+            return np.asarray(values[0])[()]
+        return np.array(values) if len({np.shape(value) for value in values}) == 1 else values
+
+    def _gather(self, read: Callable[[Regression], Any]) -> Any:
+        check_is_fitted(self)
+        return self._join([read(fit) for fit in self.regressions_])
+
+    def _intervals(self) -> list[Intervals]:
+        """Each response's intervals, or an error that says why there are none."""
+        check_is_fitted(self)
+        try:
+            self._require_whole_counts()
+        except ValueError as error:
+            raise NoIntervalsError(*error.args) from None
+        return [fit.intervals for fit in self.regressions_ if fit.intervals is not None]
+
+    def _gather_intervals(self, read: Callable[[Intervals], np.ndarray], part: str) -> Any:
+        parts = [
+            np.split(read(intervals), [self.n_components_], intervals.estimate.ndim - 1)
+            for intervals in self._intervals()
+        ]
+        return self._join([both[part == "controls"] for both in parts])
+
+    def _predictors(self, documents: Any, controls: Any, **others: Any) -> list[np.ndarray]:
+        """Each response's linear predictor, without exposure."""
+        counts = self._read_documents(documents)
+        check_alignment(documents, counts.shape[0], controls=controls, **others)
+        design = self.controls_.transform(controls, counts.shape[0])
+        offsets = {fit.offset for fit in self.regressions_}
+        covariates = {offset: self._infer(counts, offset)[1] for offset in offsets}
+        empty = np.diff(counts.indptr)[:, None] == 0
+        return [
+            fit.lasso.predictor(np.where(empty, fit.lasso.centre, covariates[fit.offset]), design)
+            for fit in self.regressions_
+        ]
+
+    def _match_targets(self, names: list[str]) -> list[int]:
+        """Where each of the model's responses is among new columns: by name, or else by place."""
+        if set(self.target_names_) <= set(names):
+            return [names.index(name) for name in self.target_names_]
+        if len(names) != len(self.target_names_):
+            raise ValueError(f"This model's responses are {self.target_names_}, but y has {names}.")
+        return list(range(len(names)))
+
+    def conf_int(self, *, level: float = 0.95) -> np.ndarray:
+        """Confidence intervals for the topics' coefficients, centred on `debiased_coef_`.
+
+        An end that the data cannot bound is infinite.
+
+        Returns
+        -------
+        ndarray of shape (n_components, 2)
+            With leading axes for several responses, and for more than two classes.
+        """
+        return self._gather_intervals(lambda fit: fit.conf_int(level=level), "topics")
+
+    def control_conf_int(self, *, level: float = 0.95) -> np.ndarray:
+        """The same for the controls, in the order of `controls_.names`."""
+        return self._gather_intervals(lambda fit: fit.conf_int(level=level), "controls")
+
+    def summary(self, *, level: float = 0.95, n_words: int = 8) -> Summary:
+        """Each topic's likeliest words beside its coefficient, interval and p-value.
+
+        Returns
+        -------
+        Summary
+            Aligned text when printed, HTML in a notebook; `to_frame()` gives a DataFrame.
+        """
+        return summarise_regressions(self, self._intervals(), level, n_words)

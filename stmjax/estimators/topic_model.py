@@ -1,0 +1,216 @@
+"""Topics without a response, and what all three topic estimators share."""
+
+import warnings
+from copy import copy
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state, check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from stmjax.estimators.documents import DocumentsMixin
+from stmjax.estimators.saving import SaveMixin
+from stmjax.estimators.summary import Summary, summarise_topics
+from stmjax.pipeline.covariates import infer_both
+from stmjax.pipeline.topics import METHODS, TopicFit, fit_topics
+
+_ENTRIES_AT_ONCE = 50_000
+
+
+class BaseTopicModel(DocumentsMixin, SaveMixin, TransformerMixin, BaseEstimator):
+    """Fits topics and finds proportions. `TopicModel` documents the parameters and attributes."""
+
+    def __init__(
+        self,
+        n_components: int = 10,
+        *,
+        method: str = "posterior",
+        anchors: str = "auto",
+        vectorizer: Any = None,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.method = method
+        self.anchors = anchors
+        self.vectorizer = vectorizer
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "components_")
+
+    def _fit(self, documents: Any, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError
+
+    def _fit_whole(self, *args: Any, **kwargs: Any) -> Self:
+        """Fit a copy and then take its state, so that a failed fit leaves an earlier one whole."""
+        self._check_parameters()
+        draft = copy(self)
+        for name in [name for name in vars(draft) if name.endswith("_")]:
+            delattr(draft, name)
+        draft._fit(*args, **kwargs)
+        self.__dict__ = vars(draft)
+        return self
+
+    def _check_parameters(self) -> None:
+        check_scalar(self.n_components, "n_components", Integral, min_val=1)
+        if self.method not in METHODS:
+            raise ValueError(f"method must be one of {METHODS}, not {self.method!r}.")
+        if self.tol is not None:
+            check_scalar(self.tol, "tol", Real, min_val=0)
+        if self.max_iter is not None:
+            check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
+
+    def _fit_topics(self, counts: sparse.csr_array, controls: np.ndarray | None = None) -> TopicFit:
+        # Sampling tokens, or splitting them, needs whole ones.
+        self.method_ = self.method if self.whole_counts_ else "mle"
+        generator, given = check_random_state(self.random_state), self.random_state
+        self.seed_ = int(given if isinstance(given, Integral) else generator.randint(2**31 - 1))
+        fit = fit_topics(
+            counts,
+            int(self.n_components),
+            method=self.method_,
+            anchors=self.anchors,
+            controls=controls,
+            seed=self.seed_,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            verbose=self.verbose,
+        )
+        self.components_, self.prevalence_ = fit.topics, fit.prevalence
+        self.n_components_, self.n_documents_ = len(fit.topics), counts.shape[0]
+        self.history_ = fit.history
+        self.n_iter_, self.converged_, self.mixing_ = fit.n_iter, fit.converged, fit.mixing
+        if not fit.converged:
+            warnings.warn(
+                f"The topics had not settled after {fit.n_iter:,} sweeps. Raise max_iter, or ask "
+                "for fewer topics.",
+                ConvergenceWarning,
+                stacklevel=5,
+            )
+        return fit
+
+    def _default_offset(self) -> float:
+        return 0.0 if self.method_ == "paper" else 0.2 / self.n_components_
+
+    def _infer(self, counts: sparse.csr_array, offset: float) -> tuple[np.ndarray, np.ndarray]:
+        """Proportions, and the covariates that go with them."""
+        return infer_both(
+            counts, self.components_, self.prevalence_, method=self.method_, offset=offset
+        )
+
+    def _transform_offset(self) -> float:
+        return self._default_offset()
+
+    def transform(self, documents: Any) -> np.ndarray:
+        """Each document's topic proportions, the same in any batch.
+
+        Parameters
+        ----------
+        documents : texts, or counts of shape (n_documents, n_words)
+
+        Returns
+        -------
+        ndarray of shape (n_documents, n_components)
+            Rows sum to one. A document without a known word gets `prevalence_`.
+        """
+        return self._infer(self._read_documents(documents), self._transform_offset())[0]
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The headings of `transform`'s columns: `topic0`, `topic1`, ..."""
+        check_is_fitted(self)
+        if input_features is not None and self.vectorizer_ is None:
+            known = getattr(self, "feature_names_in_", input_features)
+            if not np.array_equal(input_features, known):
+                raise ValueError("input_features is not equal to feature_names_in_.")
+            if len(input_features) != self.n_features_in_:
+                raise ValueError(
+                    "input_features should have length equal to the number of words, "
+                    f"{self.n_features_in_}."
+                )
+        return np.array([f"topic{topic}" for topic in range(self.n_components_)], object)
+
+
+class TopicModel(BaseTopicModel):
+    """Topics of texts or counts, without a response.
+
+    Parameters
+    ----------
+    n_components : int, default=10
+        The number of topics.
+    method : {"posterior", "mle", "paper"}, default="posterior"
+        `"posterior"` samples topics and proportions; `"mle"` maximises the likelihood and is the
+        fastest; `"paper"` follows Algorithm 1 of Wu, Zhang and Cai. Data with fractions are always
+        fitted by `"mle"`.
+    anchors : {"auto", "projection", "svm"}, default="auto"
+        How the starting anchor words are found. `"auto"` is successive projection, or the one-class
+        SVM for `method="paper"`.
+    vectorizer : CountVectorizer, optional
+        Turns texts into counts. The default suits the size of the corpus.
+    tol : float, optional
+    max_iter : int, optional
+        When the topics count as settled, and the most sweeps. The defaults suit the method.
+    random_state : int, RandomState or None, default=0
+    verbose : bool, optional
+        Show progress. By default, only on a terminal or in a notebook.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_words)
+        Each topic's word probabilities, the most prevalent topic first.
+    prevalence_ : ndarray of shape (n_components,)
+    vocabulary_ : ndarray of str
+    method_, n_components_, n_documents_, seed_
+        What the fit used.
+    history_ : ndarray
+        The log-likelihood per token, by sweep.
+    n_iter_, converged_
+    mixing_ : float or None
+        The sampler's R-hat, near one if the chain has settled.
+
+    Examples
+    --------
+    >>> counts = np.array([[9, 7, 0, 1], [8, 9, 1, 0], [0, 1, 9, 8], [1, 0, 7, 9], [9, 9, 0, 0]])
+    >>> model = TopicModel(2, method="mle").fit(counts)
+    >>> model.transform(counts).argmax(1).tolist()
+    [0, 0, 1, 1, 0]
+    """
+
+    def fit(self, documents: Any, y: Any = None) -> Self:
+        """Find the topics of texts, or of counts of shape (n_documents, n_words)."""
+        return self._fit_whole(documents)
+
+    def _fit(self, documents: Any) -> None:  # type: ignore[override]
+        self._fit_topics(self._fit_documents(documents))
+
+    def score(self, documents: Any, y: Any = None) -> float:
+        """The mean log-likelihood of a token, under each document's own proportions.
+
+        Words that no topic holds are left out.
+        """
+        counts = self._read_documents(documents)
+        proportions, entries = self._infer(counts, self._transform_offset())[0], counts.tocoo()
+        words, total, tokens = np.ascontiguousarray(self.components_.T), 0.0, 0.0
+        for start in range(0, entries.nnz, _ENTRIES_AT_ONCE):
+            part = slice(start, start + _ENTRIES_AT_ONCE)
+            probabilities = np.vecdot(proportions[entries.row[part]], words[entries.col[part]])
+            possible = probabilities > 0
+            total += entries.data[part][possible] @ np.log(probabilities[possible])
+            tokens += entries.data[part][possible].sum()
+        if not tokens:
+            raise ValueError("The documents hold no word that the model knows.")
+        return float(total / tokens)
+
+    def summary(self, *, n_words: int = 8) -> Summary:
+        """A table of the topics, with the `n_words` likeliest words of each."""
+        check_is_fitted(self)
+        return summarise_topics(self, n_words)
