@@ -164,7 +164,14 @@ def read_dataset(
         if kind in matrices.NAMED:
             matrix = matrices.read_named(path)
         elif kind not in matrices.BARE:
-            matrix = read_wide(path, own, id_column=id_column, ignore=ignore, options=options)
+            matrix = read_wide(
+                path,
+                own,
+                id_column=id_column,
+                ignore=ignore,
+                label_headings=table.header if table else (),
+                options=options,
+            )
         elif not vocabulary and (parts := matrices.find_10x(path)):
             matrix = matrices.read_10x(path, *parts)
         else:

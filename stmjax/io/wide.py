@@ -30,6 +30,22 @@ def _is_text(cells: np.ndarray) -> bool:
     return sum(read_number(cell) == (None, None) for cell in present) > len(present) / 2
 
 
+def _find_identifier(table: Table, label_headings: Sequence[str]) -> int | None:
+    """The position of the first column in use, if it names the rows and is no word."""
+    at = next(at for at, cells in enumerate(table.cells.T) if any(map(as_text, cells)))
+    heading, keys = table.header[at], [as_text(cell) for cell in table.cells[:, at]]
+    row_numbers = [str(number + (keys[0] == "1")) for number in range(len(keys))]
+    found = (
+        is_id_heading(heading)
+        or (len(keys) > 9 and keys == row_numbers)
+        or (
+            len(set(keys)) == len(keys)
+            and (_is_text(table.cells[:, at]) or fold(heading) in map(fold, label_headings))
+        )
+    )
+    return at if found else None
+
+
 def _split_columns(table: Table, named: set[int], id_at: int | None) -> tuple[list[int], list[int]]:
     """The positions of the count columns, and of the other columns that hold text."""
     rest = [at for at, name in enumerate(table.header) if at not in named and at != id_at and name]
@@ -68,6 +84,7 @@ def read_wide(
     *,
     id_column: str | None = None,
     ignore: Sequence[str] = (),
+    label_headings: Sequence[str] = (),
     options: FileOptions | None = None,
 ) -> Matrix:
     """Read a table whose numeric columns are words, but for `named`, `ignore` and the identifier.
@@ -79,18 +96,8 @@ def read_wide(
     folded = [fold(name) for name in first.header]
     taken = {first.find(name) for name in named}
     taken |= {at for at, name in enumerate(folded) if name in map(fold, ignore)}
-    if id_column is not None and fold(id_column) in folded:
-        id_at: int | None = first.find(id_column)
-    else:
-        lead = next(at for at, cells in enumerate(first.cells.T) if any(map(as_text, cells)))
-        column = [as_text(cell) for cell in first.cells[:, lead]]
-        unique = len(set(column)) == len(column)
-        labelled = is_id_heading(first.header[lead]) or _is_text(first.cells[:, lead])
-        # Many documents never hold a different number of one word each, starting from the least.
-        counted = len(column) > 9 and column == [
-            str(n + int(column[0] == "1")) for n in range(len(column))
-        ]
-        id_at = lead if unique and (labelled or counted) else None
+    is_named = id_column is not None and fold(id_column) in folded
+    id_at = first.find(str(id_column)) if is_named else _find_identifier(first, label_headings)
     words, texts = _split_columns(first, taken, id_at)
     others = sorted(set(range(len(folded))) - set(words))
 
@@ -107,4 +114,9 @@ def read_wide(
     if texts:
         notes.append(f"Left out text: {', '.join(repr(first.header[at]) for at in texts[:5])}.")
     counts = sparse.vstack(blocks, format="csr")
+    last = counts[:, [-1]].toarray().ravel()
+    if len(names) > 2 and last.any() and np.array_equal(2 * last, counts.sum(axis=1)):
+        raise ValueError(
+            f"{path}: column {names[-1]!r} is the sum of the others. Leave it out with --ignore."
+        )
     return Matrix(counts, ids, names, oriented=bool(named), table=table, notes=notes)
