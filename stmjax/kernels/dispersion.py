@@ -12,7 +12,6 @@ from stmjax.solvers import SolverInfo, iterate
 DISPERSION_LIMITS = 1e-6, 1e4
 
 
-@jax.jit
 def fit_dispersion(
     words: OverdispersedWords,
     coef: Float[Array, "words columns"],
@@ -53,7 +52,6 @@ def fit_dispersion(
     return jnp.sqrt(low * high), info
 
 
-@jax.jit
 def score_variances(
     words: OverdispersedWords,
     coef: Float[Array, "words columns"],

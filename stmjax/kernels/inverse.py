@@ -61,7 +61,6 @@ def _loadings(coef: Array, model: Quadratic) -> Loadings:
     return Loadings(coef.T, loss, gradient.T, jnp.moveaxis(model.hessian, -1, 0))
 
 
-@jax.jit
 def fit_loadings(
     words: Words,
     penalty: ArrayLike,
@@ -111,7 +110,6 @@ def fit_loadings(
     return _loadings(coef, model), info
 
 
-@jax.jit
 def fit_loading_paths(
     words: Words,
     ratios: Float[Array, " steps"],
@@ -179,7 +177,6 @@ def fit_loading_paths(
     return LoadingPaths(*steps, largest=largest), summary  # type: ignore[misc]
 
 
-@jax.jit
 def total_rates(
     attributes: Float[Array, "rows columns"],
     coef: Float[Array, "words columns"],

@@ -14,6 +14,7 @@ from scipy import sparse
 from stmjax.kernels.dispersion import fit_dispersion, score_variances
 from stmjax.kernels.inverse import Loadings, fit_loadings
 from stmjax.kernels.words import OverdispersedWords, PoissonWords, Words
+from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.inverse.design import Design, log_shares, pad_rows
 from stmjax.pipeline.packing import on_cpu, round_up
 from stmjax.pipeline.parallel import parallel_map
@@ -21,7 +22,8 @@ from stmjax.pipeline.parallel import parallel_map
 Result = TypeVar("Result")
 
 _DISPERSION_ROUNDS = 3  # the loadings and the dispersion are orthogonal, so they settle at once
-_expand = jax.jit(PoissonWords.expand)
+_expand, _fit_loadings = quick_jit(PoissonWords.expand), quick_jit(fit_loadings)
+_fit_dispersion, _score_variances = quick_jit(fit_dispersion), quick_jit(score_variances)
 
 
 def _tile_elements() -> int:
@@ -132,7 +134,7 @@ class Block:
     def solve(self, penalty: np.ndarray, start: np.ndarray) -> tuple[Loadings, np.ndarray]:
         """The fits at these penalties, and whether each converged."""
         fit, info = jax.device_get(
-            fit_loadings(
+            _fit_loadings(
                 self.loss, penalty, start, tol=self.problem.tol, max_iter=self.problem.max_iter
             )
         )
@@ -176,7 +178,7 @@ class Block:
         coef = np.column_stack([fit.coef, self.intercept(fit.coef, fit.loss)])
         contrast = np.column_stack([direction, -(direction * mean).sum(axis=1)])
         if groups is not None:
-            variances = score_variances(self._spread_out(), coef, contrast, pad_rows(groups))
+            variances = _score_variances(self._spread_out(), coef, contrast, pad_rows(groups))
             return jax.device_get(variances)
 
         # A squared residual is the squared rate, whose sums are the loss's at twice the loadings,
@@ -217,7 +219,7 @@ class OverdispersedBlock(Block):
         for round_ in range(_DISPERSION_ROUNDS):
             if round_:
                 coef = np.asarray(self.solve(np.zeros_like(coef), coef)[0].coef)
-            self._set_dispersion(np.asarray(fit_dispersion(self.loss, coef, *table)[0]))
+            self._set_dispersion(np.asarray(_fit_dispersion(self.loss, coef, *table)[0]))
 
     def _make_loss(self) -> Words:
         return self._spread_out()
@@ -248,4 +250,4 @@ class OverdispersedBlock(Block):
         self, fit: Loadings, direction: np.ndarray, groups: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
         groups = np.arange(len(self.design.sizes)) if groups is None else groups
-        return jax.device_get(score_variances(self.loss, fit.coef, direction, pad_rows(groups)))
+        return jax.device_get(_score_variances(self.loss, fit.coef, direction, pad_rows(groups)))

@@ -8,7 +8,10 @@ import numpy as np
 from scipy.special import gammainc
 
 from stmjax.kernels.inverse import LoadingPaths, Loadings, fit_loading_paths
+from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.inverse.blocks import Block
+
+_fit_paths = quick_jit(fit_loading_paths)
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,7 @@ def select(block: Block, settings: Settings) -> WordFits:
     ratios = settings.min_alpha_ratio ** (steps / (settings.n_alphas - 1))
     units = block.design.spread if settings.gamma_scale == "original" else np.ones(len(free))
     paths, info = jax.device_get(
-        fit_loading_paths(
+        _fit_paths(
             block.loss,
             ratios,
             block.widen(free, True),

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from stmjax.kernels.inverse import total_rates
+from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.inverse.blocks import Problem
 from stmjax.pipeline.inverse.design import Design, pad_rows
 from stmjax.pipeline.inverse.selection import WordFits, refit
@@ -15,6 +16,7 @@ from stmjax.pipeline.parallel import parallel_map
 TOLERANCE = 3e-7  # on the relative error of the documents' fitted totals, in root mean square
 MAX_ROUNDS = 1000
 _WORDS_AT_ONCE = 512
+_total_rates = quick_jit(total_rates)
 
 
 def _normalisers(design: Design, fits: WordFits, seen: np.ndarray) -> np.ndarray:
@@ -25,7 +27,7 @@ def _normalisers(design: Design, fits: WordFits, seen: np.ndarray) -> np.ndarray
     def part(start: int) -> np.ndarray:
         words = slice(start, start + _WORDS_AT_ONCE)
         standardised = pad_rows(coef[words] * design.spread)
-        return total_rates(rows, standardised, pad_rows(intercept[words], -np.inf))
+        return _total_rates(rows, standardised, pad_rows(intercept[words], -np.inf))
 
     parts = parallel_map(part, range(0, len(coef), _WORDS_AT_ONCE))
     return np.sum(parts, axis=0)[: len(design.rows)]

@@ -1,0 +1,192 @@
+"""Multinomial inverse regression: each document as a few numbers that carry its attributes."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import TransformerMixin
+from sklearn.model_selection import GroupKFold, KFold, check_cv
+from sklearn.utils import Tags, check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from stmjax.estimators.columns import as_frame, check_alignment, read_groups
+from stmjax.estimators.documents import DocumentsMixin
+from stmjax.estimators.word_regression import WordRegression
+from stmjax.pipeline.inverse import fit_inverse
+from stmjax.pipeline.progress import progress
+
+
+def _project(counts: sparse.csr_array, coef: np.ndarray) -> np.ndarray:
+    lengths = counts.sum(axis=1)
+    return np.column_stack([counts @ coef / np.where(lengths > 0, lengths, 1)[:, None], lengths])
+
+
+class MultinomialInverseRegression(DocumentsMixin, TransformerMixin, WordRegression):
+    """Reduce documents to sufficient projections for their attributes (Taddy, 2013).
+
+    Every word is regressed on the attributes. A document's projection is its words' mean loading,
+    one for each attribute, followed by its length. Any regression on those predicts the attribute.
+
+    `fit_transform` is not `fit` followed by `transform`: it projects each document with loadings
+    fitted on the other folds. A projection that has seen its document's attribute predicts it even
+    from noise.
+
+    Parameters
+    ----------
+    cv : int, splitter or None, default=5
+        The folds of `fit_transform`; an integer shuffles, and keeps `groups` whole. None gives
+        in-sample projections, which must not be used to judge or fit a forward regression.
+    vectorizer : CountVectorizer, optional
+        Turns texts into counts. The default suits the corpus's size.
+    random_state : int, RandomState or None, default=0
+        Shuffles the folds. Nothing else is random.
+    alpha, gamma, gamma_scale, criterion, n_alphas, min_alpha_ratio, shift, random_effects, \
+keep_paths, inference, tol, max_iter, verbose
+        As in `DistributedMultinomialRegression`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_words, n_attributes)
+        The loadings. The other fitted attributes of `DistributedMultinomialRegression` are here too.
+    attribute_names_ : list of str
+    vocabulary_ : ndarray of str
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from sklearn.pipeline import make_pipeline
+    >>> texts, liked = ["a fine film", "a dull film"] * 20, ["yes", "no"] * 20
+    >>> model = make_pipeline(MultinomialInverseRegression(), LogisticRegression())
+    >>> model.fit(texts, liked).predict(["dull, so dull"]).tolist()
+    ['no']
+    """
+
+    def __init__(
+        self,
+        *,
+        cv: Any = 5,
+        vectorizer: Any = None,
+        alpha: float | None = None,
+        gamma: float = 0.0,
+        gamma_scale: str = "standard",
+        criterion: str = "aicc",
+        n_alphas: int = 100,
+        min_alpha_ratio: float = 0.01,
+        shift: str = "fixed",
+        random_effects: bool = False,
+        keep_paths: bool = False,
+        inference: bool = True,
+        tol: float = 1e-10,
+        max_iter: int = 200,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.cv = cv
+        self.vectorizer = vectorizer
+        self.alpha = alpha
+        self.gamma = gamma
+        self.gamma_scale = gamma_scale
+        self.criterion = criterion
+        self.n_alphas = n_alphas
+        self.min_alpha_ratio = min_alpha_ratio
+        self.shift = shift
+        self.random_effects = random_effects
+        self.keep_paths = keep_paths
+        self.inference = inference
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def fit(self, X: Any, y: Any, controls: Any = None, groups: Any = None) -> Self:
+        """Fit every word's loadings on all labelled documents.
+
+        Parameters
+        ----------
+        X : texts, or matrix of shape (n_documents, n_words)
+        y : array or DataFrame of shape (n_documents,) or (n_documents, n_attributes)
+            The attributes. Text and categorical columns become indicators. A document that lacks
+            any of them is unlabelled: it is left out of the fit, and still projected.
+        controls : array or DataFrame, optional
+            Further columns, which are not penalised and get no projection.
+        groups : array of shape (n_documents,), optional
+            Clusters of dependent documents, for the standard errors and the folds.
+        """
+        self._fit(X, y, controls, groups)
+        return self
+
+    def _fit(
+        self, X: Any, y: Any, controls: Any, groups: Any
+    ) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
+        if y is None:
+            raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        counts, attributes = self._fit_documents(X), as_frame(y, "y")[0]
+        check_alignment(X, counts.shape[0], y=y, controls=controls, groups=groups)
+        used = attributes.notna().all(axis=1).to_numpy() & (np.diff(counts.indptr) > 0)
+        return counts, used, self._fit_words(counts, attributes, controls, groups, used)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Project new documents. An empty one gets zeros.
+
+        Returns
+        -------
+        ndarray of shape (n_documents, n_attributes + 1)
+            The last column is the number of known words in the document.
+        """
+        check_is_fitted(self, "coef_")
+        return _project(self._read_documents(X), self.coef_)
+
+    def fit_transform(
+        self, X: Any, y: Any = None, controls: Any = None, groups: Any = None
+    ) -> np.ndarray:
+        """Fit, and project each document with loadings that never saw its attributes.
+
+        The parameters are those of `fit`, and the result is shaped as that of `transform`.
+        """
+        counts, used, design = self._fit(X, y, controls, groups)
+        projections = _project(counts, self.coef_)
+        if self.cv is None:
+            return projections
+        rows, free = np.flatnonzero(used), self._encoding.free
+        folds = self._folds(used, as_frame(y, "y")[0].iloc[:, 0].to_numpy(), groups)
+        settings = replace(self._settings(), keep_paths=False)
+        with progress("Cross-fitting", len(folds), self.verbose) as advance:
+            for train, test in folds:
+                fits, _ = fit_inverse(counts[rows[train]], design[train], free, settings, False)
+                self._warn_if_unconverged(fits)
+                projections[rows[test]] = _project(counts[rows[test]], fits.coef[:, ~free])
+                advance()
+        return projections
+
+    def _folds(
+        self, used: np.ndarray, labels: np.ndarray, groups: Any
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Training and test positions among the used rows."""
+        rows = np.flatnonzero(used)
+        groups = None if groups is None else read_groups(as_frame(groups, "groups")[0][used])
+        splitter = self.cv
+        if isinstance(splitter, Integral):
+            check_scalar(splitter, "cv", Integral, min_val=2)
+            kind, most = (KFold, len(rows)) if groups is None else (GroupKFold, groups.max() + 1)
+            splitter = kind(min(self.cv, most), shuffle=True, random_state=self.random_state)
+        if hasattr(splitter, "split"):
+            folds = list(splitter.split(rows, labels[used], groups))
+        else:  # the user's own pairs, which count all rows
+            given = check_cv(splitter).split()
+            folds = [tuple(np.flatnonzero(np.isin(rows, part)) for part in pair) for pair in given]
+        tested = np.sort(np.concatenate([test for _, test in folds]))
+        if not np.array_equal(tested, np.arange(len(rows))):
+            raise ValueError("cv must hold out every document exactly once, as KFold does.")
+        return folds
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The headings of the projections: `z_` and each attribute's name, then `length`."""
+        check_is_fitted(self, "coef_")
+        return np.array([*(f"z_{name}" for name in self.attribute_names_), "length"], object)
