@@ -8,9 +8,6 @@ from stmjax.kernels.corpus import einsum
 from stmjax.solvers import SolverInfo, admm, soft_threshold
 from stmjax.solvers.admm import Split
 
-_SCALE = 1.0
-_STEP = 1.0
-
 
 def solve_clime(
     fisher: Float[Array, "k k"],
@@ -56,55 +53,66 @@ def solve_clime(
     if targets is None:
         targets = jnp.eye(size, dtype=fisher.dtype) - 1 / size
 
-    eigenvalues, basis = jnp.linalg.eigh(fisher)
-    kept = eigenvalues > 10 * jnp.finfo(fisher.dtype).eps * size**0.5 * eigenvalues[-1]
-    eigenvalues = jnp.where(kept, eigenvalues, 1)
-    # ADMM is quickest when the eigenvalues lie on both sides of one.
-    unit = _SCALE * jnp.exp(
-        jnp.log(eigenvalues).sum() / jnp.maximum(kept.sum(dtype=fisher.dtype), 1)
-    )
-    eigenvalues = jnp.where(kept, eigenvalues / unit, 0)
+    # ADMM is quickest on a matrix with an even diagonal, and eigenvalues on both sides of one.
+    precision = jnp.finfo(fisher.dtype)
+    diagonal = jnp.diag(fisher) + precision.tiny**0.5
+    scales = jnp.maximum(diagonal / diagonal.mean(), precision.eps**0.5) ** -0.5
+    matrix = fisher * jnp.outer(scales, scales)
+    eigenvalues, basis = jnp.linalg.eigh(matrix)
+    kept = eigenvalues > 3 * precision.eps * size**0.5 * eigenvalues[-1]
+    logs = jnp.log(jnp.where(kept, eigenvalues, 1))
+    unit = 1.5 * jnp.exp(logs.sum() / jnp.maximum(kept.sum(dtype=fisher.dtype), 1))
+    matrix, eigenvalues = matrix / unit, jnp.where(kept, eigenvalues / unit, 0)
 
     def with_eigenvalues(values: Array) -> Array:
         return einsum("ik,jk->ij", basis * values, basis)
 
-    matrix = fisher / unit
+    def times(matrix: Array, vector: Array) -> Array:
+        return einsum("j,jk->k", vector, matrix)
+
     inverse = with_eigenvalues(kept / jnp.where(kept, eigenvalues, 1))
     resolvent = with_eigenvalues(1 / (1 + eigenvalues**2))
     crossed = with_eigenvalues(eigenvalues / (1 + eigenvalues**2))
 
-    def times(matrix: Array, vector: Array) -> Array:
-        return einsum("j,jk->k", vector, matrix)
-
     def solve(target: Array, bound: Array) -> tuple[Array, SolverInfo]:
-        exact = times(inverse, target)
-        slack = bound - abs(times(matrix, exact) - target).max()
-        step_size = _STEP * bound
+        """ADMM on the pair of a direction and its image, in the rescaled coordinates."""
+        target, widths = target * scales, bound * scales
 
-        def onto_graph(pair: Array) -> Array:
+        def onto_graph(pair: Array, _: Array) -> Array:
             direction = times(resolvent, pair[0]) + times(crossed, pair[1])
             return jnp.stack([direction, times(matrix, direction)])
 
-        def shrink_and_clip(pair: Array) -> Array:
-            image = jnp.clip(pair[1], target - bound, target + bound)
-            return jnp.stack([soft_threshold(pair[0], step_size), image])
+        def shrink_and_clip(pair: Array, step_size: Array) -> Array:
+            image = jnp.clip(pair[1], target - widths, target + widths)
+            return jnp.stack([soft_threshold(pair[0], step_size * scales), image])
+
+        def usage(direction: Array) -> Array:
+            """The largest error, as a share of the bound."""
+            return (abs(times(matrix, direction) - target) / widths).max()
+
+        exact = times(inverse, target)
+        slack = 1 - usage(exact)
 
         def repair(direction: Array) -> tuple[Array, Array]:
-            """Move just far enough towards the least-squares solution to be feasible."""
-            excess = jnp.maximum(abs(times(matrix, direction) - target).max() - bound, 0)
+            """A feasible point nearby, if least squares is feasible; and the violation left."""
+            overshoot = soft_threshold(times(matrix, direction) - target, widths)
+            direction -= jnp.where(slack > 0, times(inverse, overshoot), 0)
+            excess = jnp.maximum(usage(direction) - 1, 0)
             share = jnp.where(slack > 0, excess / (excess + slack), 0)
             return direction + share * (exact - direction), jnp.where(slack > 0, 0, excess)
 
         def gap(state: Split) -> Array:
             direction, excess = repair(state.primal[0])
-            dual = state.dual[1] / jnp.maximum(abs(times(matrix, state.dual[1])).max(), step_size)
-            lower = -(dual * target).sum() - bound * abs(dual).sum()
-            norm = abs(direction).sum()
-            return jnp.maximum((norm - lower) / jnp.where(norm > 0, norm, 1), excess / bound)
+            dual = state.dual[1] / jnp.maximum(
+                (abs(times(matrix, state.dual[1])) / scales).max(), 1
+            )
+            lower = -(dual * target + widths * abs(dual)).sum()
+            norm = (scales * abs(direction)).sum()
+            return jnp.maximum((norm - lower) / jnp.where(norm > 0, norm, 1), excess)
 
-        start = jnp.zeros((2, size), fisher.dtype)
-        state, info = admm(onto_graph, shrink_and_clip, gap, start, tol=tol, max_iter=max_iter)
-        return repair(state.primal[0])[0] / unit, info
+        maps, start = (onto_graph, shrink_and_clip), jnp.zeros((2, size), fisher.dtype)
+        state, info = admm(*maps, gap, start, step_size=bound / 10, tol=tol, max_iter=max_iter)
+        return repair(state.primal[0])[0] * scales / unit, info
 
     bounds = jnp.broadcast_to(jnp.asarray(bound, fisher.dtype), len(targets))
     return jax.vmap(solve)(jnp.asarray(targets, fisher.dtype), bounds)
