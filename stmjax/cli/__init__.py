@@ -11,12 +11,18 @@ import platformdirs
 import typer
 
 from stmjax.cli.console import complain, say, show_warning
+from stmjax.cli.demo import demo
+from stmjax.cli.fit import fit
+from stmjax.cli.predict import predict
 
 app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(demo)
+app.command()(fit)
+app.command()(predict)
 
 
 @app.callback(invoke_without_command=True)

@@ -129,6 +129,7 @@ def count_words(data: Dataset, words: Words) -> CountTable:
     else:
         vectorizer, counts = fit_vectorizer(data.documents, **settings)
         table = CountTable(counts, vectorizer=vectorizer)
+    table.index = data.table.index  # so that messages name the rows of the file
     say(
         f"{table.shape[0]:,} documents, {table.shape[1]:,} words, "
         f"{table.counts.sum(dtype=np.float64):,.0f} tokens."

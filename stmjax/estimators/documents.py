@@ -91,14 +91,16 @@ def as_counts(documents: Any) -> tuple[sparse.csr_array, np.ndarray | None]:
     return counts, words
 
 
-def _warn_of_empty_rows(counts: sparse.csr_array, consequence: str) -> None:
+def _warn_of_empty_rows(counts: sparse.csr_array, index: Any, consequence: str) -> None:
     empty = np.flatnonzero(np.diff(counts.indptr) == 0)
     if len(empty):
-        rows = ", ".join(map(str, empty[:5])) + ", ..." * (len(empty) > 5)
+        labelled = isinstance(index, pd.Index)
+        rows = ", ".join(map(str, index[empty[:5]] if labelled else empty[:5]))
+        rows += ", ..." * (len(empty) > 5) + ", counting from 0" * (not labelled)
         verb, noun = ("has", "row") if len(empty) == 1 else ("have", "rows")
         warnings.warn(
             f"{len(empty):,} of {counts.shape[0]:,} documents {verb} no word of the vocabulary "
-            f"({noun} {rows}, counting from 0). {consequence}",
+            f"({noun} {rows}). {consequence}",
             DataWarning,
             stacklevel=4,
         )
@@ -128,7 +130,7 @@ class DocumentsMixin:
 
     def _fit_documents(self, documents: Any) -> sparse.csr_array:
         """Learn the vocabulary. Every document keeps its row, the empty ones too."""
-        texts = as_texts(documents)
+        texts, index = as_texts(documents), getattr(documents, "index", None)
         if texts is not None:
             if getattr(self, "vectorizer", None) is None:
                 vectorizer, matrix = fit_vectorizer(texts)
@@ -151,7 +153,7 @@ class DocumentsMixin:
         self.vocabulary_ = words
         self.word_counts_ = counts.sum(axis=0)
         self.whole_counts_ = bool((counts.data == np.rint(counts.data)).all())
-        _warn_of_empty_rows(counts, "Such rows are left out of the fit.")
+        _warn_of_empty_rows(counts, index, "Such rows are left out of the fit.")
         return counts
 
     def _read_documents(self, documents: Any) -> sparse.csr_array:
@@ -161,6 +163,7 @@ class DocumentsMixin:
             n_dropped = self.count_dropped(documents).sum()
             _warn_of_empty_rows(
                 counts,
+                getattr(documents, "index", None),
                 "Such rows get the baseline result."
                 + f" In all, {n_dropped:,.0f} unknown tokens were dropped." * bool(n_dropped),
             )

@@ -184,9 +184,12 @@ def _workbook(path: Path, options: FileOptions) -> list[Sheet]:
 
     try:
         with path.open("rb") as file:
-            book = CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+            book = CalamineWorkbook.from_filelike(file)
         names = [name for name in book.sheet_names if options.sheet in (None, name)]
-        grids = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names]
+        grids = [
+            book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in names
+        ]
     except CalamineError as error:
         raise ValueError(f"{path} is not a readable workbook: {error}.") from error
     if not names:

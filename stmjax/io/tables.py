@@ -50,14 +50,18 @@ class Table:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def index(self) -> pd.Index:
+        """`rows`, as the index that every column has."""
+        return pd.Index(self.rows, name="row")
+
     def find(self, name: str) -> int:
         """A column's position, whatever its letter case and spacing."""
         return _find_column(name, self.header, self.source)
 
     def column(self, name: str) -> pd.Series:
         """A column's cells as they are, under the name that was asked for."""
-        index = pd.Index(self.rows, name="row")
-        return pd.Series(self.cells[:, self.find(name)], index, object, name)
+        return pd.Series(self.cells[:, self.find(name)], self.index, object, name)
 
     def texts(self, name: str) -> pd.Series:
         """A column as text. `NA` and `null` are text like any other."""

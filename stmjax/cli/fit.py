@@ -1,0 +1,79 @@
+"""`stmjax fit`: a file in, a folder of results out."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated
+
+from stmjax.cli.options import (
+    MODEL,
+    Columns,
+    Controls,
+    Out,
+    Seed,
+    Source,
+    Words,
+    option,
+    with_option_groups,
+)
+
+
+class Method(StrEnum):
+    posterior = "posterior"
+    mle = "mle"
+    paper = "paper"
+
+
+class Family(StrEnum):
+    gaussian = "gaussian"
+    poisson = "poisson"
+    binomial = "binomial"
+    multinomial = "multinomial"
+
+
+@dataclass
+class Settings:
+    """What to fit."""
+
+    response: Annotated[
+        Columns,
+        option("The outcome's column. Repeat for several; omit for topics alone.", "COLUMN"),
+    ] = None
+    topics: Annotated[str, option("The number of topics, or auto.", "N|auto")] = "10"
+    controls: Controls = None
+    groups: Annotated[
+        str | None, option("Documents that share its value are not independent.", "COLUMN", MODEL)
+    ] = None
+    weights: Annotated[str | None, option("Sampling weights.", "COLUMN", MODEL)] = None
+    exposure: Annotated[
+        str | None, option("What a count response is proportional to.", "COLUMN", MODEL)
+    ] = None
+    family: Annotated[
+        Family | None,
+        option(
+            "gaussian, poisson, binomial or multinomial; by default from the column.", "NAME", MODEL
+        ),
+    ] = None
+    method: Annotated[
+        Method,
+        option(
+            "posterior has honest intervals, mle is fastest, paper is as published.", "NAME", MODEL
+        ),
+    ] = Method.posterior
+    level: Annotated[float, option("The intervals' confidence level.", "SHARE", MODEL)] = 0.95
+    seed: Seed = 0
+
+
+@with_option_groups
+def fit(settings: Settings, words: Words, source: Source, out: Out = None) -> None:
+    """Find topics, and their effects on a response.
+
+    Example: stmjax fit reviews.csv --text text --response rating --topics 20 --out results
+    """
+    from stmjax.cli.console import say
+    from stmjax.cli.fitting import fit_into
+    from stmjax.cli.results import results_folder
+
+    with results_folder(out, source) as folder:
+        model = fit_into(folder, source, settings, words)
+        level = {"level": settings.level} if settings.response else {}
+        say(f"\n{model.summary(**level)}")
