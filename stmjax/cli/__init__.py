@@ -13,7 +13,9 @@ import typer
 from stmjax.cli.console import complain, say, show_warning
 from stmjax.cli.demo import demo
 from stmjax.cli.fit import fit
+from stmjax.cli.inverse import inverse
 from stmjax.cli.predict import predict
+from stmjax.cli.shard import shard
 
 app = typer.Typer(
     add_completion=False,
@@ -23,6 +25,8 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(fit)
 app.command()(predict)
+app.command()(inverse)
+app.command()(shard)
 
 
 @app.callback(invoke_without_command=True)

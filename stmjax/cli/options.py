@@ -43,8 +43,24 @@ Controls = Annotated[
 ]
 
 
+@dataclass(kw_only=True)
+class Parsing:
+    """What settles a file that could be read in two ways."""
+
+    sheet: Annotated[str | None, option("The sheet of a workbook.", "NAME", FILES)] = None
+    encoding: Annotated[
+        str | None, option("If not UTF-8, UTF-16 or Windows-1252.", "NAME", FILES)
+    ] = None
+    decimal: Annotated[
+        DecimalMark | None, option("The decimal mark, where 1,234 is ambiguous.", None, FILES)
+    ] = None
+    unquoted: Annotated[
+        bool, option("Quotation marks are text and enclose no field.", None, FILES, "--unquoted")
+    ] = False
+
+
 @dataclass
-class Source:
+class Source(Parsing):
     """Where the documents are, and how to read them."""
 
     data: Annotated[
@@ -73,16 +89,6 @@ class Source:
     words_in: Annotated[
         Axis | None, option("Which way round a matrix is, if nothing else tells.", None, FILES)
     ] = None
-    sheet: Annotated[str | None, option("The sheet of a workbook.", "NAME", FILES)] = None
-    encoding: Annotated[
-        str | None, option("If not UTF-8, UTF-16 or Windows-1252.", "NAME", FILES)
-    ] = None
-    decimal: Annotated[
-        DecimalMark | None, option("The decimal mark, where 1,234 is ambiguous.", None, FILES)
-    ] = None
-    unquoted: Annotated[
-        bool, option("Quotation marks are text and enclose no field.", None, FILES, "--unquoted")
-    ] = False
 
 
 @dataclass

@@ -9,11 +9,11 @@ import pandas as pd
 
 from stmjax.cli.console import say
 from stmjax.cli.options import Source
-from stmjax.cli.reading import read_source
+from stmjax.cli.reading import load_shards, read_source
 from stmjax.cli.results import document_table
 from stmjax.estimators import SupervisedTopicClassifier, SupervisedTopicRegressor
 from stmjax.estimators.documents import DataWarning
-from stmjax.io import CountTable, Dataset
+from stmjax.io import CountShards, CountTable, Dataset
 from stmjax.io.matrices import BARE, NAMED
 from stmjax.io.rows import kind_of
 
@@ -82,8 +82,10 @@ def predict_table(model: Any, source: Source, exposure: str | None) -> pd.DataFr
         "controls": _read_controls(data, model.controls_) if controls else None,
         "exposure": data.table.numbers(exposure) if exposure else None,
     }
-    dropped = model.count_dropped(data.documents).astype(np.int64)
     counts = data.documents
+    if isinstance(counts, CountShards):
+        counts = load_shards(counts)
+    dropped = model.count_dropped(counts).astype(np.int64)
     if not isinstance(counts, CountTable):
         counts = CountTable(model.vectorizer_.transform(counts), model.vocabulary_)
     counts.index = data.table.index

@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from stmjax.cli.console import say
-from stmjax.cli.options import Source, Words
+from stmjax.cli.options import Parsing, Source, Words
+from stmjax.estimators.sharding import shard_vectorizer
 from stmjax.estimators.text import STOP_WORDS, choose_words, fit_vectorizer
-from stmjax.io import CountTable, Dataset, FileOptions, read_dataset
+from stmjax.io import CountShards, CountTable, Dataset, FileOptions, read_dataset
 from stmjax.io.cells import fold
 from stmjax.io.matrices import read_names
 
 
-def file_options(source: Source) -> FileOptions:
+def file_options(source: Parsing) -> FileOptions:
     """The options that settle an ambiguous file."""
     mark = {"point": ".", "comma": ",", None: None}[source.decimal]
     return FileOptions(source.encoding, mark, source.sheet, source.unquoted)
@@ -121,10 +122,19 @@ def _limit_words(table: CountTable, settings: dict[str, Any]) -> CountTable:
     return CountTable(table.counts[:, kept], table.words[kept])
 
 
+def load_shards(shards: CountShards) -> CountTable:
+    """All the shards' counts, with their vectoriser."""
+    return CountTable(shards.load(), shards.words, vectorizer=shard_vectorizer(shards))
+
+
 def count_words(data: Dataset, words: Words) -> CountTable:
     """The counts to fit on. They carry the vectoriser, if the documents are texts."""
     settings = vocabulary_settings(words)
-    if isinstance(data.documents, CountTable):
+    if isinstance(data.documents, CountShards):
+        if settings:
+            raise ValueError("Shards have their vocabulary. Give those options to stmjax shard.")
+        table = load_shards(data.documents)
+    elif isinstance(data.documents, CountTable):
         table = _limit_words(data.documents, settings) if settings else data.documents
     else:
         vectorizer, counts = fit_vectorizer(data.documents, **settings)

@@ -12,6 +12,8 @@ from stmjax.io.count_table import CountTable
 from stmjax.io.matching import match_labels, orient
 from stmjax.io.matrices import Matrix
 from stmjax.io.rows import FileOptions, find_encoding, kind_of, read_lines
+from stmjax.io.shard_columns import read_columns_aside
+from stmjax.io.shards import CountShards, holds_shards
 from stmjax.io.tables import Table, read_table
 from stmjax.io.wide import is_id_heading, read_wide
 
@@ -24,7 +26,7 @@ _TEXT_FILES = (".txt", ".text", ".md")
 class Dataset:
     """Documents, and a table that has one row for each, in the same order."""
 
-    documents: list[str] | CountTable
+    documents: list[str] | CountTable | CountShards
     table: Table
     ids: list[str] | None
     notes: list[str]  # the choices made in reading, for the user to see
@@ -52,20 +54,45 @@ def _read_folder(folder: Path, skip: Path | None, encoding: str | None) -> Datas
     return Dataset(texts, Table(str(folder), ["file", "folder"], cells, np.array(ids)), ids, [])
 
 
+def _identifiers(table: Table, id_column: str | None, text: str | None = None) -> list[str] | None:
+    """The column that the user named, or the first that is headed and filled like an identifier."""
+    if id_column is not None:
+        return table.texts(id_column).tolist()
+    for at, name in enumerate(table.header):
+        if name and is_id_heading(name) and (text is None or at != table.find(text)):
+            ids = [as_text(cell) for cell in table.cells[:, at]]
+            if len(set(ids)) == len(ids):
+                return ids
+    return None
+
+
 def _read_texts(
     path: Path, wanted: list[str], text: str, id_column: str | None, options: FileOptions
 ) -> Dataset:
     table = read_table(path, [text, *wanted, *filter(None, [id_column])], options)
-    if id_column is None:
-        headings = [name for name in table.header if name and is_id_heading(name) and name != text]
-        unique = (
-            name
-            for name in headings
-            if table.header.count(name) == 1 and table.texts(name).is_unique
-        )
-        id_column = next((name for name in unique if table.find(name) != table.find(text)), None)
-    ids = table.texts(id_column).tolist() if id_column else None
+    ids = _identifiers(table, id_column, text)
     return Dataset(table.texts(text).tolist(), table, ids, table.notes)
+
+
+def _read_shards(folder: Path, id_column: str | None, options: FileOptions) -> Dataset:
+    shards = CountShards(folder)
+    table = read_columns_aside(folder, shards.shape[0])
+    table.decimal = options.decimal or table.decimal
+    return Dataset(shards, table, _identifiers(table, id_column), [])
+
+
+def _find_source(path: Path) -> tuple[Path, str]:
+    """What to read, looking into a folder for its matrix, and its kind."""
+    if not path.exists():
+        raise FileNotFoundError(f"There is no file or folder {path}.")
+    if not path.is_dir():
+        return path, kind_of(path)
+    if holds_shards(path):
+        return path, "shards"
+    held = [file for file in sorted(path.iterdir()) if kind_of(file) in matrices.BARE]
+    if len(held) > 1:
+        raise ValueError(f"{path} holds {len(held)} matrices. Name one, such as {held[0]}.")
+    return (held[0], kind_of(held[0])) if held else (path, "folder")
 
 
 def _check_counts(matrix: Matrix, path: Path) -> None:
@@ -102,7 +129,7 @@ def read_dataset(
     Parameters
     ----------
     path : str or path
-        A table, a count file, or a folder of text files or of one count matrix.
+        A table, a count file, or a folder of text files, of shards or of one count matrix.
     columns : sequence of str
         The columns that will be asked of the result's `table`.
     text : str, optional
@@ -134,16 +161,12 @@ def read_dataset(
     >>> data.documents, data.table.values("stars").tolist()
     (['A thin plot', 'NA'], [1.5, 4.0])
     """
-    path, options, wanted = Path(path), options or FileOptions(), list(columns)
+    (path, kind), options, wanted = (
+        _find_source(Path(path)),
+        options or FileOptions(),
+        list(columns),
+    )
     labels, notes = labels and Path(labels), []
-    if not path.exists():
-        raise FileNotFoundError(f"There is no file or folder {path}.")
-    if path.is_dir():
-        held = [file for file in sorted(path.iterdir()) if kind_of(file) in matrices.BARE]
-        if len(held) > 1:
-            raise ValueError(f"{path} holds {len(held)} matrices. Name one, such as {held[0]}.")
-        path = held[0] if held else path
-    kind = "folder" if path.is_dir() else kind_of(path)
     if text and kind in (*matrices.BARE, *matrices.NAMED):
         raise ValueError(f"{path} holds counts, so --text does not apply.")
     if not labels and wanted and kind in ("folder", ".biom", ".h5", *matrices.BARE):
@@ -157,6 +180,8 @@ def read_dataset(
 
     if kind == "folder":
         data = _read_folder(path, Path(labels) if labels else None, options.encoding)
+    elif kind == "shards":
+        data = _read_shards(path, id_column, options)
     elif text:
         data = _read_texts(path, own, text, id_column, options)
     else:
@@ -197,7 +222,7 @@ def read_dataset(
 
     if table is not None:
         data.table, data.ids = match_labels(
-            data.ids, len(data.documents), table, id_column, are_files=kind == "folder"
+            data.ids, len(data.table), table, id_column, are_files=kind == "folder"
         )
         data.notes = [*data.notes, *data.table.notes]
     data.notes = notes + data.notes

@@ -23,7 +23,7 @@ EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # Left to choose among all its code pages, the detector mistakes Windows-1252 for its neighbours.
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_SAMPLE_BYTES = 1 << 26
+_SAMPLE_BYTES = 1 << 25
 
 
 @dataclass(frozen=True)
