@@ -54,10 +54,10 @@ def run(arguments: Sequence[str] | None = None) -> int:
         except (ImportError, MemoryError, OSError, ValueError) as error:
             if os.environ.get("STMJAX_TRACEBACK"):
                 raise
-            file = getattr(error, "filename", None)
-            complain(
-                "Error", f"{file}: {error.strerror}." if file else str(error) or "Out of memory."
-            )  # type: ignore[union-attr]
+            if isinstance(error, OSError) and error.filename:
+                complain("Error", f"{error.filename}: {error.strerror}.")
+            else:
+                complain("Error", str(error) or type(error).__name__)
             return 1
         except Exception as error:
             if not hasattr(error, "format_message"):  # Typer does not export its usage errors

@@ -118,7 +118,8 @@ def _limit_words(table: CountTable, settings: dict[str, Any]) -> CountTable:
         raise ValueError("To leave words out of a matrix, name them all with --vocabulary.")
     n_holders = (table.counts > 0).sum(axis=0)
     n_holders[pd.Index(table.words).isin(settings.pop("stop_words", []))] = 0
-    kept = choose_words(n_holders, len(table), **{"min_df": 1, "max_df": 1.0} | settings)
+    limits: dict[str, Any] = {"min_df": 1, "max_df": 1.0, **settings}
+    kept = choose_words(n_holders, len(table), **limits)
     return CountTable(table.counts[:, kept], table.words[kept])
 
 

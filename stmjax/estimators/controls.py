@@ -109,7 +109,7 @@ def check_independent(design: np.ndarray, names: list[str], role: str = "control
             )
     centred = design - design.mean(axis=0)
     centred /= np.linalg.norm(centred, axis=0)
-    triangle = np.linalg.qr(centred, mode="r")
+    triangle = np.asarray(np.linalg.qr(centred, mode="r"))
     # The diagonal holds what is left of each column after those before it.
     left = np.pad(np.abs(np.diag(triangle)), (0, max(0, len(names) - len(triangle))))
     for column in np.flatnonzero(left < 1e-6)[:1]:

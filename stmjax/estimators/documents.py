@@ -1,6 +1,7 @@
 """Documents in any form, as one validated sparse matrix in the model's word order."""
 
 import warnings
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ def as_texts(documents: Any) -> list[str] | None:
     """The documents as strings, a missing one being empty; None if they are not texts."""
     if isinstance(documents, str | bytes):
         raise ValueError("The documents are a single string. Pass a list of texts: [text].")
+    if isinstance(documents, Iterator | set | Mapping) and not sparse.issparse(documents):
+        raise ValueError(f"The documents are a {type(documents).__name__}. Pass a list of them.")
     if isinstance(documents, pd.DataFrame | np.ndarray) and documents.shape[1:] == (1,):
         documents = np.asarray(documents)[:, 0]
     if getattr(documents, "ndim", 1) != 1 or isinstance(documents, CountTable):
@@ -65,6 +68,9 @@ def _matrix_and_words(documents: Any) -> tuple[Any, np.ndarray | None]:
 def as_counts(documents: Any) -> tuple[sparse.csr_array, np.ndarray | None]:
     """Validate a count matrix. Return it as float64 without stored zeros, and its words if any."""
     matrix, words = _matrix_and_words(documents)
+    if words is not None and len(set(words)) < len(words):
+        repeated = words[pd.Index(words).duplicated()][0]
+        raise ValueError(f"Two columns are named {repeated!r}. Sum them, or rename one.")
     checked = check_array(matrix, accept_sparse="csr", ensure_all_finite=False, input_name="X")
     if not sparse.issparse(checked) and checked.dtype == np.float16:
         checked = checked.astype(np.float32)
@@ -85,9 +91,6 @@ def as_counts(documents: Any) -> tuple[sparse.csr_array, np.ndarray | None]:
                 "centred values."
             )
         raise ValueError(f"The counts hold {'NaN' if np.isnan(value) else 'infinity'} at {place}.")
-    if words is not None and len(set(words)) < len(words):
-        repeated = words[pd.Index(words).duplicated()][0]
-        raise ValueError(f"Two columns are named {repeated!r}. Sum them, or rename one.")
     return counts, words
 
 

@@ -57,7 +57,7 @@ def _own_identifier(table: Table) -> int | None:
 
 
 def match_labels(
-    ids: Sequence[str] | None,
+    ids: list[str] | None,
     n_documents: int,
     table: Table,
     id_column: str | None,
@@ -82,7 +82,7 @@ def match_labels(
                 f"There are {n_documents:,} documents, but {table.source} has {len(table):,} rows, "
                 "and no identifiers to match them by."
             )
-        return table, _keys(table, own) if own is not None else ids and list(ids)
+        return table, _keys(table, own) if own is not None else ids
 
     at, names = found
     keys, heading = pd.Index(_keys(table, at)), table.header[at]
@@ -93,7 +93,8 @@ def match_labels(
         )
     places = pd.Series(range(len(keys)), keys)[~keys.duplicated()].reindex(names, fill_value=-1)
     order = places.to_numpy()
-    cells = np.where(order[:, None] >= 0, table.cells[order], None)
+    cells = table.cells[order]
+    cells[order < 0] = None
     rows = np.array(
         [table.rows[to] if to >= 0 else f"(none for {name!r})" for name, to in places.items()],
         object,
