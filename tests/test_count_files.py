@@ -72,6 +72,19 @@ def test_a_wide_table_meets_its_labels_by_identifier(tmp_path, labels, frame, na
     assert data.ids == SAMPLES
 
 
+def test_the_identifier_need_not_come_first(tmp_path, labels):
+    WIDE.assign(barcode=SAMPLES).to_csv(tmp_path / "wide.csv", index=False)
+    assert_read(read_dataset(tmp_path / "wide.csv", ["y"], labels=labels))
+
+
+def test_a_round_thousand_is_not_read_as_a_small_count(tmp_path):
+    (tmp_path / "wide.csv").write_text("a;b;y\n15.000;1;0,5\n2;3;1\n")
+    assert read_dataset(tmp_path / "wide.csv", ["y"]).documents.counts[0, 0] == 15_000
+    (tmp_path / "wide.csv").write_text("a;b;y\n15.000;1;0\n2;3;1\n")
+    with pytest.raises(ValueError, match="could be 15 or 15000"):
+        read_dataset(tmp_path / "wide.csv", ["y"])
+
+
 @pytest.mark.parametrize(
     "content",
     [
@@ -98,6 +111,7 @@ def test_a_wide_table_may_hold_its_own_response(tmp_path, content):
         (WIDE.assign(y=Y, cast=[1, "NA", 2]), "missing"),
         (WIDE.assign(y=Y, cast=[1, "few", 2]), "row 3: 'few' in column 'cast' is not a number"),
         (WIDE.assign(y=Y, review="a long, dull film"), "--text 'review'"),
+        (WIDE.assign(y=Y, n=1, post=[f"{at} b c d e f g" for at in "xyz"]), "--text 'post'"),
         (WIDE.assign(y=Y, Total=COUNTS.sum(1)), "'Total'.*sum"),
     ],
 )

@@ -30,20 +30,24 @@ def _is_text(cells: np.ndarray) -> bool:
     return sum(read_number(cell) == (None, None) for cell in present) > len(present) / 2
 
 
-def _find_identifier(table: Table, label_headings: Sequence[str]) -> int | None:
-    """The position of the first column in use, if it names the rows and is no word."""
-    at = next(at for at, cells in enumerate(table.cells.T) if any(map(as_text, cells)))
-    heading, keys = table.header[at], [as_text(cell) for cell in table.cells[:, at]]
+def _is_prose(cells: np.ndarray) -> bool:
+    return bool(np.mean([len(as_text(cell).split()) for cell in cells[:20]]) > 5)
+
+
+def _find_identifier(table: Table, named: set[int], label_headings: Sequence[str]) -> int | None:
+    """The position of a column that names the rows, and so is no word."""
+    lead = next(at for at, cells in enumerate(table.cells.T) if any(map(as_text, cells)))
+    keys = [as_text(cell) for cell in table.cells[:, lead]]
     row_numbers = [str(number + (keys[0] == "1")) for number in range(len(keys))]
-    found = (
-        is_id_heading(heading)
-        or (len(keys) > 9 and keys == row_numbers)
-        or (
-            len(set(keys)) == len(keys)
-            and (_is_text(table.cells[:, at]) or fold(heading) in map(fold, label_headings))
-        )
-    )
-    return at if found else None
+    if is_id_heading(table.header[lead]) or (len(keys) > 9 and keys == row_numbers):
+        return lead
+    shared = set(map(fold, label_headings))
+    for at, (heading, cells) in enumerate(zip(table.header, table.cells.T, strict=True)):
+        hinted = is_id_heading(heading) or fold(heading) in shared or _is_text(cells[:3])
+        distinct = hinted and len(set(map(as_text, cells))) == len(cells)
+        if distinct and not _is_prose(cells) and (at == lead or at not in named):
+            return at
+    return None
 
 
 def _split_columns(table: Table, named: set[int], id_at: int | None) -> tuple[list[int], list[int]]:
@@ -51,7 +55,8 @@ def _split_columns(table: Table, named: set[int], id_at: int | None) -> tuple[li
     rest = [at for at, name in enumerate(table.header) if at not in named and at != id_at and name]
     texts = [at for at in rest if _is_text(table.cells[:, at])]
     words = sorted(set(rest) - set(texts))
-    if len(words) < max(2, 5 * len(texts)):
+    has_prose = any(_is_prose(table.cells[:, at]) for at in texts)
+    if len(words) < max(2, 5 * len(texts), 50 * has_prose):
         lengths = [sum(len(as_text(cell)) for cell in column) for column in table.cells[:50].T]
         raise ValueError(
             f"{table.source} is not a table of counts. Name the column that holds the documents, "
@@ -63,12 +68,11 @@ def _split_columns(table: Table, named: set[int], id_at: int | None) -> tuple[li
 def _read_counts(table: Table, words: list[int]) -> sparse.csr_array:
     cells = table.cells[:, words]
     codes, distinct = pd.factorize(cells.ravel(), use_na_sentinel=False)
-    readings = np.array([read_number(cell) for cell in distinct], float)
-    # A count is whole, which settles 1,234 and 1.234 unless the table has true fractions.
-    whole = np.where(readings == np.rint(readings), readings, np.nan)
-    numbers = np.fmin(whole[:, 0], whole[:, 1])
-    if table.separator != ";" and table.decimal != ",":
-        numbers = readings[:, 0]
+    point, comma = np.array([read_number(cell) for cell in distinct], float).T
+    point[np.isinf(point)] = comma[np.isinf(comma)] = np.nan
+    # A count is whole, which settles 1,234. Other doubtful cells are left to their column.
+    settled = (point == comma) | np.isnan(comma) | ((point % 1 == 0) & (comma % 1 != 0))
+    numbers = np.where(settled, point, np.nan)
     numbers[[as_text(cell) == "" for cell in distinct]] = 0  # as a pivot table leaves them
     counts = numbers[codes].reshape(cells.shape)
     for position in np.flatnonzero(np.isnan(counts).any(axis=0)):
@@ -95,9 +99,13 @@ def read_wide(
     first = next(pieces)
     folded = [fold(name) for name in first.header]
     taken = {first.find(name) for name in named}
-    taken |= {at for at, name in enumerate(folded) if name in map(fold, ignore)}
+    for name in ignore:  # a column `Rating` must not take the word `rating` with it
+        alike = [at for at, heading in enumerate(folded) if heading == fold(name)]
+        taken |= {at for at in alike if first.header[at] == name} or set(alike)
     is_named = id_column is not None and fold(id_column) in folded
-    id_at = first.find(str(id_column)) if is_named else _find_identifier(first, label_headings)
+    id_at = (
+        first.find(str(id_column)) if is_named else _find_identifier(first, taken, label_headings)
+    )
     words, texts = _split_columns(first, taken, id_at)
     others = sorted(set(range(len(folded))) - set(words))
 
