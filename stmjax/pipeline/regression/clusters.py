@@ -2,14 +2,18 @@
 
 This is Bell and McCaffrey's (2002) CR2 with Satterthwaite's degrees of freedom, in the linear model
 that a GLM's last Newton step solves. Without groups each document is a cluster, which gives HC2.
+With few clusters, `few_clusters` refines the degrees of freedom.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from stmjax.pipeline.regression.few_clusters import Projections, calibrate, effect_ratio
+
 _FITTED_EXACTLY = 0.999  # a leverage beyond which no residual is left
-_FEW_CLUSTERS = 200
+_FEW_CLUSTERS = 100
 _BATCH_ENTRIES = 2_000_000
 
 
@@ -31,42 +35,39 @@ def _square_roots(curvature: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(values, 0))[:, :, None] * vectors.mT
 
 
-def adjust_scores(
+class Sandwich(NamedTuple):
+    """The sandwich's filling, and what to make of each parameter's variance from it."""
+
+    meat: np.ndarray
+    df: np.ndarray
+    correction: np.ndarray  # a factor for the variance, from the working model
+    visible: np.ndarray  # its share that residuals can reveal; less than one if one cluster decides
+
+
+def cluster_sandwich(
     design: np.ndarray, curvature: np.ndarray, scores: np.ndarray, groups: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Undo the shrinking of each cluster's residuals by the fit.
+) -> Sandwich:
+    """Add up the clusters' scores, having undone the fit's shrinking of their residuals.
 
     Parameters
     ----------
-    design : (rows, columns)
+    design : (rows, columns), the intercept last
     curvature : (rows, outputs, outputs), weighted
     scores : (rows, outputs * columns), weighted
     groups : (rows,) integers
-
-    Returns
-    -------
-    meat
-        The sum of the adjusted cluster scores' outer products.
-    df
-        Each parameter's degrees of freedom.
-    visible
-        The share of each parameter's variance that differences between clusters can reveal. It is
-        below one for an effect that a single cluster decides, such as that cluster's own indicator.
     """
-    n_outputs, size = curvature.shape[1], scores.shape[1]
-    gram = np.vstack(
-        [
-            design.T @ (curvature[:, output, :, None] * design[:, None]).reshape(len(design), -1)
-            for output in range(n_outputs)
-        ]
+    (n_rows, n_columns), n_outputs, size = design.shape, curvature.shape[1], scores.shape[1]
+    weighted = (curvature[:, c, :, None] * design[:, None] for c in range(n_outputs))
+    values, vectors = np.linalg.eigh(
+        np.vstack([design.T @ w.reshape(n_rows, -1) for w in weighted])
     )
-    values, vectors = np.linalg.eigh(gram)
     kept = values > 1e-12 * values[-1]
     whiten, colour = (vectors[:, kept] * values[kept] ** power for power in (-0.5, 0.5))
-    by_output = whiten.reshape(n_outputs, design.shape[1], -1)
+    by_output = whiten.reshape(n_outputs, n_columns, -1)
+    intercepts = slice(n_columns - 1, None, n_columns)
 
-    few = len(np.unique(groups)) <= _FEW_CLUSTERS
-    meat, shares, squares, overlaps = np.zeros((size, size)), np.zeros(size), np.zeros(size), []
+    few, projections, order = len(np.unique(groups)) <= _FEW_CLUSTERS, [], []
+    meat, shares, squares = np.zeros((size, size)), np.zeros(size), np.zeros(size)
     for members in _batches(groups, n_outputs * size):
         rows = members.ravel()
         block = _square_roots(curvature[rows]) @ (design[rows] @ by_output).swapaxes(0, 1)
@@ -89,12 +90,16 @@ def adjust_scores(
         shares += share.sum(0)
         squares += (share**2).sum(0)
         if few:
-            overlaps.append((inflation[:, :, None] * loadings).mT @ block)
+            adjusted, effect = (inflation[:, :, None] * loadings).mT, block @ colour[intercepts].T
+            projections.append((adjusted @ block, effect.mT @ block, adjusted @ effect, share))
+            order.append(groups[members[:, 0]])
 
     # Clusters' residuals are correlated through the shared fit; among many, that is negligible.
+    df, correction = shares**2 / np.maximum(squares, 1e-300), np.ones(size)
     if few:
-        for parameter, overlap in enumerate(np.concatenate(overlaps).swapaxes(0, 1)):
-            products = overlap @ overlap.T
-            squares[parameter] += (products**2).sum() - (np.diag(products) ** 2).sum()
-    df = np.maximum(shares**2 / np.maximum(squares, 1e-300), 1)
-    return meat, df, shares / np.maximum((whiten**2).sum(1), 1e-300)
+        parts = Projections(*map(np.concatenate, zip(*projections, strict=True)))
+        renumbered = np.argsort(np.concatenate(order))[np.unique(groups, return_inverse=True)[1]]
+        ratio = effect_ratio(scores[:, intercepts], curvature, renumbered, parts.effects)
+        df, correction = calibrate(parts, whiten, ratio)
+    visible = shares / np.maximum((whiten**2).sum(1), 1e-300)
+    return Sandwich(meat, np.maximum(df, 0.5), correction, visible)

@@ -11,7 +11,7 @@ from stmjax.kernels.debias import Debiased, debias, debias_fully
 from stmjax.kernels.families import Family
 from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.parallel import parallel_map
-from stmjax.pipeline.regression.clusters import adjust_scores
+from stmjax.pipeline.regression.clusters import cluster_sandwich
 from stmjax.pipeline.regression.directions import sparse_inverse
 from stmjax.pipeline.regression.intervals import Intervals
 from stmjax.pipeline.regression.lasso import search_path
@@ -102,8 +102,12 @@ def _sandwich(sample: Sample, fit: _Fit) -> tuple[np.ndarray, np.ndarray, np.nda
     groups = np.arange(len(rows)) if sample.groups is None else sample.groups[rows]
     scores = score.rows[rows].reshape(len(rows), -1)
     curvature = score.curvature.swapaxes(0, 1)[rows]
+    directions = fit.debiased.directions
     if fit.n_active is None:
-        meat, df, visible = adjust_scores(fit.design[rows], curvature, scores, groups)
+        meat, df, correction, visible = cluster_sandwich(
+            fit.design[rows], curvature, scores, groups
+        )
+        directions = directions * np.sqrt(correction)[:, None]
     else:
         # These are the lasso's residuals, which only its own parameters have shrunk.
         totals = np.zeros((groups.max() + 1, scores.shape[1]))
@@ -113,7 +117,6 @@ def _sandwich(sample: Sample, fit: _Fit) -> tuple[np.ndarray, np.ndarray, np.nda
         meat = totals.T @ totals * (n_rows - 1) / left * n_groups / max(n_groups - 1, 1)
         df = np.full(len(meat), max(min(left, n_groups - 1), 1.0))
         visible = np.full(len(meat), float(n_groups > 1))
-    directions = fit.debiased.directions
     return directions @ meat @ directions.T, df, visible < 0.95
 
 
