@@ -67,7 +67,7 @@ def refine(
         )
         documents = [Factor(even, even)] * len(shards.packed)
         for _ in range(max_iter):
-            documents, evidence = shards.sweep(_refine_documents, documents, shared, smoothing)
+            documents, evidence = shards.sweep(_refine_documents, [documents], shared, smoothing)
             shared = _refine_words(shared, evidence)
             history.append(float(shared.log_likelihood))
             advance()

@@ -58,10 +58,10 @@ class Shards:
         return self.run(lambda block: pack_rows(block, **shape), blocks)
 
     def sweep(
-        self, step: Callable[..., tuple[Any, Any]], states: Sequence[Any], *shared: Any
+        self, step: Callable[..., tuple[Any, Any]], by_shard: Sequence[list[Any]], *shared: Any
     ) -> tuple[list[Any], list[Any]]:
-        """Call `step(counts, state, *shared)` on each shard; return new states and evidence."""
-        results = self.run(lambda counts, state: step(counts, state, *shared), self.packed, states)
+        """Call `step(counts, *its own, *shared)` on each shard; return new states and evidence."""
+        results = self.run(lambda *own: step(*own, *shared), self.packed, *by_shard)
         return [state for state, _ in results], [evidence for _, evidence in results]
 
     def split(self, rows: np.ndarray, fill: float = 0) -> list[np.ndarray]:

@@ -11,6 +11,7 @@ from stmjax.pipeline.anchors import start_topics
 from stmjax.pipeline.paper import fit_as_published
 from stmjax.pipeline.parallel import workers
 from stmjax.pipeline.refinement import refine
+from stmjax.pipeline.sampling import SETTLED, sample, thin_long_documents
 from stmjax.pipeline.shards import Shards
 
 METHODS = ("posterior", "mle", "paper")
@@ -67,18 +68,40 @@ def fit_topics(
         topics, proportions, covariates = fit_as_published(used, n_topics, anchors, seed)
         fit = TopicFit(topics, proportions.mean(0), has_zeros=True, covariates=covariates)
         return _restore(fit, rows, words)
+    sampling = method == "posterior"
+    if sampling:
+        used = thin_long_documents(used)
     with workers() as run:
+        shards = Shards(used, run)
         refined = refine(
-            Shards(used, run),
+            shards,
             partial(start_topics, used, n_topics, anchors),
             n_topics,
-            tol=1e-4 if tol is None else tol,
-            max_iter=500 if max_iter is None else max_iter,
+            tol=2e-4 if tol is None else tol,
+            max_iter=500 if max_iter is None or sampling else max_iter,
             verbose=verbose,
         )
-    prevalence = refined.proportions.mean(0, dtype=float)
+        if not sampling:
+            prevalence, history = refined.proportions.mean(0, dtype=float), refined.history
+            fit = TopicFit(refined.topics, prevalence, history, len(history), refined.converged)
+            return _restore(fit, rows, words)
+        posterior = sample(
+            shards,
+            refined,
+            None if controls is None else controls[rows],
+            seed=seed,
+            max_iter=4100 if max_iter is None else max_iter,
+            verbose=verbose,
+        )
     fit = TopicFit(
-        refined.topics, prevalence, refined.history, len(refined.history), refined.converged
+        posterior.topics,
+        posterior.draws.mean((0, 1), dtype=float),
+        posterior.history,
+        n_iter=len(posterior.history),
+        converged=posterior.mixing <= SETTLED,
+        draws=posterior.draws,
+        has_zeros=posterior.has_zeros,
+        mixing=posterior.mixing,
     )
     return _restore(fit, rows, words)
 

@@ -1,0 +1,91 @@
+"""The prior on a document's proportions, which the sampler learns from the corpus.
+
+A document has a Gaussian latent vector z, of about unit variance. With `angle = power * spread`, its
+topics' weights are `max(cos(angle) + sin(angle) z, 0)^(1 / power)`, and its proportions are the
+weights over their sum. One family thus spans the usual priors: a power near 0 is the logistic normal,
+0.3 to 0.5 is close to a Dirichlet, and 1 or more gives exact zeros. The angle form keeps the spread
+nearly independent of the power, so that the two are quick to learn.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from stmjax.kernels.corpus import einsum, normalise
+
+SHAPE_RANGE = ((0.02, 0.02), (3.0, 10.0))
+_SOFTNESS = 0.01  # rounds the corner at zero, so that a gradient can lead a topic back
+
+
+class Prior(NamedTuple):
+    """z is normal with mean `design @ coef` and the given precision."""
+
+    shape: Float[Array, " 2"]
+    """The power and the spread."""
+    coef: Float[Array, "columns topics"]
+    precision: Float[Array, "topics topics"]
+
+
+class Moments(NamedTuple):
+    """Sums over documents that determine the prior's mean and precision."""
+
+    squares: Float[Array, "topics topics"]
+    products: Float[Array, "columns topics"]
+    documents: Float[Array, ""]
+
+
+def _height(latent: Array, shape: Array) -> Array:
+    angle = shape.prod()
+    return jnp.cos(angle) + jnp.sin(angle) * latent
+
+
+def log_weights(
+    latent: Float[Array, "n topics"], shape: Float[Array, " 2"]
+) -> tuple[Float[Array, "n topics"], Float[Array, "n topics"], tuple[Array, Array]]:
+    """The logarithms of the topics' weights, and their derivatives in `latent` and in `shape`."""
+    (power, spread), angle = shape, shape.prod()
+    height = _height(latent, shape) / _SOFTNESS
+    clipped = jnp.maximum(height, -15)  # below this, log softplus is the identity
+    soft = jax.nn.softplus(clipped)
+    logs = (jnp.log(_SOFTNESS * soft) + height - clipped) / power
+    slope = jax.nn.sigmoid(clipped) / (soft * _SOFTNESS * power)
+    turning = slope * (jnp.cos(angle) * latent - jnp.sin(angle))
+    return logs, slope * jnp.sin(angle), (turning * spread - logs / power, turning * power)
+
+
+def to_proportions(latent: Float[Array, "n topics"], shape: Array) -> Float[Array, "n topics"]:
+    """The proportions that latent vectors stand for, with exact zeros.
+
+    Examples
+    --------
+    >>> shares = to_proportions(jnp.array([[2.0, 0.0, -3.0]]), jnp.array([1.0, jnp.pi / 4]))
+    >>> [round(float(share), 2) for share in shares[0]]
+    [0.75, 0.25, 0.0]
+    """
+    present = (_height(latent, shape) > 0) | (latent == latent.max(1, keepdims=True))
+    return normalise(jnp.where(present, jax.nn.softmax(log_weights(latent, shape)[0]), 0))
+
+
+def sum_moments(latent: Float[Array, "n topics"], design: Float[Array, "n columns"]) -> Moments:
+    """The design's first column is constant on the documents that count, and zero on padding."""
+    real = design[:, :1] != 0
+    return Moments(
+        einsum("nk,nl->kl", real * latent, latent),
+        einsum("nc,nk->ck", design, latent),
+        real.sum(dtype=latent.dtype),
+    )
+
+
+def fit_prior(moments: Moments, shape: Array) -> Prior:
+    """The prior that each document faces once the mean and covariance are integrated out.
+
+    The design must have orthonormal columns over the whole corpus. The mean has a flat prior, and
+    the covariance an inverse Wishart with the fewest degrees of freedom that give it a mean.
+    """
+    n_columns, n_topics = moments.products.shape
+    scatter = moments.squares - einsum("ck,cl->kl", moments.products, moments.products)
+    scatter += (n_topics + 2) * jnp.eye(n_topics, dtype=scatter.dtype)
+    freedom = moments.documents - n_columns + n_topics + 2
+    return Prior(shape, moments.products, freedom * jnp.linalg.inv(scatter))

@@ -1,0 +1,243 @@
+"""Posterior sampling of proportions, topics and their priors, by Hamiltonian dynamics.
+
+No token is ever assigned to a topic: every force comes from the hot loop, so a sweep costs one and
+a half sweeps of EM however long the documents are. Velocities persist from sweep to sweep, which
+carries the chain along the slow directions where topics and proportions must move together.
+
+Each document takes one leapfrog step with a Metropolis test (Horowitz, 1991), which is exact given
+the rest. The topics and the prior's shape take one unadjusted Langevin step (Leimkuhler and
+Matthews, 2013). A word's split over topics has a symmetric Dirichlet prior.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from stmjax.kernels.corpus import Counts, einsum, likelihood_gradient, normalise
+from stmjax.kernels.prior import SHAPE_RANGE, Moments, Prior, fit_prior, log_weights, sum_moments
+
+_PERSISTENCE = 0.95  # the share of a velocity that outlives a sweep
+_STEP = 0.5  # in posterior deviations
+_MAX_FORCE = 5.0
+_ACCEPTANCE = 0.88
+_FLOOR = 1e-12
+_SPARSEST = 0.02
+
+
+class Documents(NamedTuple):
+    """The chain's state for a shard of documents. Velocities are in standard units."""
+
+    latent: Float[Array, "n topics"]
+    velocity: Float[Array, "n topics"]
+    level: Float[Array, " n"]
+    """Between -1 and 1: the uniform variable of the Metropolis test."""
+    rejections: Float[Array, " n"]
+    """Since the last tuning."""
+
+
+class Setting(NamedTuple):
+    """What stays fixed for a shard between two tunings."""
+
+    lengths: Float[Array, "n 1"]
+    design: Float[Array, "n columns"]
+    """A constant and the controls, orthonormal over the corpus; zero on rows of padding."""
+    typical: Float[Array, "n topics"]
+    """Typical proportions, which set the masses."""
+    pace: Float[Array, "n 1"]
+    """Shortens the steps of the few documents that need it."""
+    index: Array
+    """Tells this shard's random numbers from the others'."""
+
+
+class Shared(NamedTuple):
+    """The chain's state that all documents share."""
+
+    key: PRNGKeyArray
+    roots: Float[Array, "words topics"]
+    """See `word_weights`."""
+    root_velocity: Float[Array, "words topics"]
+    units: Float[Array, " topics"]
+    """Each topic's tokens at the start."""
+    words: Float[Array, "words topics"]
+    """The topics, as columns."""
+    concentration: Float[Array, ""]
+    prior: Prior
+    shape_velocity: Float[Array, " 2"]
+    shape_mass: Float[Array, "2 2"]
+    stiffness: Float[Array, ""]
+    """Scales the likelihood's part of the documents' masses."""
+    step: Float[Array, ""]
+    log_likelihood: Float[Array, ""]
+
+
+class Evidence(NamedTuple):
+    """What a shard tells the shared state. Shards' evidence adds up."""
+
+    word_gradient: Float[Array, "words topics"]
+    moments: Moments
+    shape_force: Float[Array, " 2"]
+    shape_curvature: Float[Array, "2 2"]
+    strain: Float[Array, ""]
+    """Squared force over mass, which estimates curvature over mass."""
+    acceptance: Float[Array, ""]
+    log_likelihood: Float[Array, ""]
+    tokens: Float[Array, ""]
+
+
+class _Point(NamedTuple):
+    latent: Array
+    proportions: Array
+    force: Array
+    shape_force: Array
+    log_likelihood: Array
+    log_density: Array
+
+
+def _evaluate(counts: Counts, latent: Array, setting: Setting, shared: Shared) -> _Point:
+    logs, slope, shape_slopes = log_weights(latent, shared.prior.shape)
+    proportions = jax.nn.softmax(logs) + _FLOOR
+    log_likelihood, gradient = likelihood_gradient(counts, proportions, shared.words)
+    surplus = proportions * (gradient - setting.lengths)  # tokens claimed, less tokens expected
+    deviation = latent - einsum("nc,ck->nk", setting.design, shared.prior.coef)
+    pull = einsum("nk,kl->nl", deviation, shared.prior.precision)
+    return _Point(
+        latent,
+        proportions,
+        surplus * slope - pull,
+        jnp.stack([(surplus * shape_slope).sum(1) for shape_slope in shape_slopes], axis=1),
+        log_likelihood,
+        log_likelihood - (pull * deviation).sum(1) / 2,
+    )
+
+
+def _refresh(velocity: Array, noise: Array) -> Array:
+    return _PERSISTENCE * velocity + (1 - _PERSISTENCE**2) ** 0.5 * noise
+
+
+def _limit(force: Array) -> Array:
+    return jnp.clip(force, -_MAX_FORCE, _MAX_FORCE)
+
+
+def move_documents(
+    counts: Counts, documents: Documents, setting: Setting, shared: Shared
+) -> tuple[Documents, Evidence]:
+    """One exact Markov step for each document, given the topics and the prior."""
+    n_topics = documents.latent.shape[1]
+    # A count's information about its latent value goes as its weight to the 1 - 2 power.
+    exponent = jnp.maximum(1 - 2 * shared.prior.shape[0], 0)
+    information = setting.lengths / n_topics * (n_topics * setting.typical + 0.3) ** exponent
+    scale = jax.lax.rsqrt(jnp.diagonal(shared.prior.precision) + shared.stiffness * information)
+    step = shared.step * setting.pace
+
+    key = jax.random.fold_in(shared.key, setting.index)
+    start = _refresh(documents.velocity, jax.random.normal(key, scale.shape, scale.dtype))
+    here = _evaluate(counts, documents.latent, setting, shared)
+    halfway = start + step / 2 * _limit(here.force * scale)
+    there = _evaluate(counts, here.latent + step * scale * halfway, setting, shared)
+    end = halfway + step / 2 * _limit(there.force * scale)
+    log_ratio = there.log_density - here.log_density - (end**2 - start**2).sum(1) / 2
+
+    # A rejection reverses the velocity. Sliding the uniform variable, instead of redrawing it,
+    # bunches the rejections together and leaves long runs between them (Neal, 2020).
+    level = (documents.level + 1.02) % 2 - 1
+    accept = jnp.log(abs(level)) < log_ratio
+    point = jax.tree.map(lambda new, old: jnp.where(accept, new.T, old.T).T, there, here)
+    moved = Documents(
+        point.latent,
+        jnp.where(accept[:, None], end, -start),
+        jnp.where(accept, level * jnp.exp(-jnp.maximum(log_ratio, -50)), level),
+        documents.rejections + ~accept,
+    )
+    real = setting.lengths[:, 0] > 0
+    return moved, Evidence(
+        likelihood_gradient(counts.T, shared.words, point.proportions)[1],
+        sum_moments(point.latent, setting.design),
+        point.shape_force.sum(0),
+        einsum("na,nb->ab", point.shape_force, point.shape_force),
+        (real * (_limit(here.force * scale) ** 2).mean(1)).sum(),
+        (real & accept).sum(dtype=scale.dtype),
+        point.log_likelihood.sum(),
+        setting.lengths.sum(),
+    )
+
+
+def _langevin(velocity: Array, force: Array, noise: Array) -> tuple[Array, Array]:
+    """The change in position and the new velocity, all in standard units."""
+    kicked = _limit(velocity + _STEP * force)
+    refreshed = _refresh(kicked, noise)
+    return _STEP / 2 * (kicked + refreshed), refreshed
+
+
+def word_weights(roots: Float[Array, "words topics"], units: Array) -> Array:
+    """A word's expected count in a topic is `softplus(root)^2`; its weight is that over the unit.
+
+    Large counts move by their square root, where the curvature is constant, and small ones by their
+    logarithm, where the prior is smooth. So one step length suits every entry, however it changes.
+    """
+    return jax.nn.softplus(roots) ** 2 / units
+
+
+def _move_words(shared: Shared, word_gradient: Array, noise: Array) -> Shared:
+    n_topics = len(shared.units)
+    claimed = shared.words * word_gradient
+    tokens = claimed.sum(0)
+    weights = word_weights(shared.roots, shared.units)
+    split = normalise(weights)
+    # In the log-weights; then by the chain rule, with the Jacobian, in the roots.
+    force = claimed - tokens * shared.words + shared.concentration * (1 - n_topics * split)
+    rising = jax.nn.sigmoid(shared.roots)
+    force = (2 * force - 1) * rising / jax.nn.softplus(shared.roots) + 1 - rising
+    growth = jnp.maximum(tokens / (weights.sum(0) * shared.units), 1)
+    scale = jax.lax.rsqrt(4 * growth + 2 * shared.concentration)
+    change, velocity = _langevin(shared.root_velocity, force * scale, noise)
+    roots = jnp.maximum(shared.roots + scale * change, -15)
+
+    # Match the splits' second moment, on the words that are frequent enough to show theirs.
+    trust = normalise(1 / (1 + 50 / claimed.sum(1)), axis=0)
+    purity = (trust * (split**2).sum(1)).sum()
+    matched = jnp.clip((1 - purity) / jnp.maximum(n_topics * purity - 1, 1e-6), _SPARSEST, 5)
+    return shared._replace(
+        roots=roots,
+        root_velocity=velocity,
+        words=normalise(word_weights(roots, shared.units), axis=0),
+        concentration=shared.concentration + 0.2 * (matched - shared.concentration),
+    )
+
+
+def _move_prior(shared: Shared, evidence: Evidence, noise: Array) -> Shared:
+    curvature = evidence.shape_curvature + 100 * jnp.eye(2, dtype=noise.dtype)
+    mass = shared.shape_mass + 0.05 * (curvature - shared.shape_mass)
+    whiten = jnp.linalg.inv(jnp.linalg.cholesky(mass))
+    force = (whiten * evidence.shape_force).sum(1)
+    change, velocity = _langevin(shared.shape_velocity, force, noise)
+    shape = shared.prior.shape + (whiten.T * change).sum(1)
+    lowest, highest = jnp.asarray(SHAPE_RANGE, shape.dtype)
+    inside = ((shape > lowest) & (shape < highest)).all() & (shape.prod() < 3)
+    return shared._replace(
+        prior=fit_prior(evidence.moments, jnp.where(inside, shape, shared.prior.shape)),
+        shape_velocity=jnp.where(inside, velocity, -velocity),
+        shape_mass=mass,
+    )
+
+
+def move_shared(shared: Shared, evidence: Evidence) -> Shared:
+    """Move the topics and the priors, and keep the documents' steps at the right length."""
+    key, noise_key = jax.random.split(shared.key)
+    # A velocity sums some twenty draws, so uniform ones serve, and cost less than normal ones.
+    size = shared.words.size
+    noise = jax.random.uniform(noise_key, (size + 2,), shared.words.dtype, -(3**0.5), 3**0.5)
+    shared = _move_words(shared, evidence.word_gradient, noise[:size].reshape(shared.words.shape))
+    shared = _move_prior(shared, evidence, noise[size:])
+
+    n_documents = evidence.moments.documents
+    rate = jnp.minimum(0.1, n_documents / 5000)  # slow where one document could sway it
+    strain = jnp.minimum(evidence.strain / n_documents / 0.6 - 1, 1)
+    shortfall = evidence.acceptance / n_documents - _ACCEPTANCE
+    return shared._replace(
+        key=key,
+        stiffness=jnp.clip(shared.stiffness * jnp.exp(rate * strain), 1e-3, 1e3),
+        step=jnp.clip(shared.step * jnp.exp(2 * rate * shortfall), 0.05, 1),
+        log_likelihood=evidence.log_likelihood / evidence.tokens,
+    )
