@@ -56,10 +56,10 @@ def permutation_study(table, labels, n_permutations):
 
 DESIGNS = {
     "Two equal classes": lambda rng, n: (rng.random((n, 1)) < 0.5) * 1.0,
-    "A class of 5%": lambda rng, n: (np.arange(n)[:, None] < n // 20) * 1.0,
-    "One skewed attribute": lambda rng, n: rng.exponential(0.5, (n, 1)),
+    "A class of 5%": lambda rng, n: (np.arange(n)[:, None] < n // 20) * 2.5,
+    "One skewed attribute": lambda rng, n: rng.exponential(0.6, (n, 1)),
     "Three attributes, correlated 0.6": lambda rng, n: rng.multivariate_normal(
-        np.zeros(3), (0.4 * np.eye(3) + 0.6) / 4, n
+        np.zeros(3), (0.4 * np.eye(3) + 0.6) / 2, n
     ),
 }
 
@@ -75,7 +75,7 @@ def simulate_with_true_nulls(rng, attributes, dispersion):
     shares = np.exp(attributes @ loadings.T) / (np.arange(1000) + 20) / 400
     shares *= rng.gamma(1 / dispersion, dispersion, shares.shape)
     shares = np.column_stack([shares, np.maximum(1 - shares.sum(axis=1), 0)])
-    lengths = np.ceil(rng.lognormal(np.log(15_000), 0.7, n_documents)).astype(int)
+    lengths = np.ceil(rng.lognormal(np.log(40_000), 0.7, n_documents)).astype(int)
     return rng.multinomial(lengths, shares / shares.sum(axis=1, keepdims=True)), loadings
 
 
@@ -84,9 +84,9 @@ def discovery_study(n_runs):
     for name, draw in DESIGNS.items():
         for random_effects in (False, True)[: 1 + (name == "Two equal classes")]:
             results = []
-            for _ in range(n_runs):
+            for _ in range(n_runs // (1 + random_effects)):
                 attributes = draw(rng, 1000)
-                counts, loadings = simulate_with_true_nulls(rng, attributes, dispersion=3.0)
+                counts, loadings = simulate_with_true_nulls(rng, attributes, dispersion=2.0)
                 model = DistributedMultinomialRegression(
                     random_effects=random_effects, verbose=False
                 )

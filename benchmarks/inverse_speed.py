@@ -33,7 +33,7 @@ def time_glum(model, attributes, counts, n_sampled):
         for word in [sample[0], *sample]:  # the first only warms up
             alphas = model.alpha_max_[word] * np.geomspace(1, 0.01, 100)
             peer = GeneralizedLinearRegressor(
-                family="poisson", l1_ratio=1, alpha_search=True, alpha=alphas
+                family="poisson", l1_ratio=1, alpha_search=True, alpha=list(alphas)
             )
             column = counts[:, [word]].toarray().ravel()
             start = time.perf_counter()

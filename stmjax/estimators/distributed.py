@@ -12,7 +12,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from stmjax.estimators.attributes import ROLE
-from stmjax.estimators.columns import as_frame, check_alignment, read_labels
+from stmjax.estimators.columns import as_frame, check_alignment, read_labels, refuse_rows
 from stmjax.estimators.documents import DataWarning, as_counts
 from stmjax.estimators.word_regression import WordRegression
 from stmjax.io.memory import require_memory
@@ -23,7 +23,10 @@ _CELLS_AT_ONCE = 1 << 22
 def _read_attributes(attributes: Any) -> pd.DataFrame:
     if isinstance(attributes, np.ndarray) and attributes.dtype.kind in "biufc":
         attributes = check_array(attributes, ensure_all_finite=False, ensure_2d=attributes.ndim > 1)
-    return as_frame(attributes, ROLE)[0]
+    frame = as_frame(attributes, ROLE)[0]
+    for _, column in frame.items():
+        refuse_rows(column.isna(), column, f"The {ROLE}", "is missing (NaN)")
+    return frame
 
 
 def _read_outcomes(outcomes: Any) -> tuple[sparse.csr_array, np.ndarray | None]:
@@ -96,6 +99,8 @@ class DistributedMultinomialRegression(WordRegression):
         The words, or the classes.
     n_documents_ : int
         The documents in the fit: those with any word.
+    n_iter_ : int
+        The most Newton steps that a word took, over its whole path.
 
     Examples
     --------
@@ -228,7 +233,7 @@ class DistributedMultinomialRegression(WordRegression):
             places = np.arange(counts.shape[1])
         else:
             raise ValueError(
-                f"y has {counts.shape[1]:,} columns and the fit had {len(self.vocabulary_):,} words."
+                f"y has {counts.shape[1]:,} columns, not the fit's {len(self.vocabulary_):,} words."
             )
         known = (places >= 0) & (self.word_counts_[places] > 0)
         counts, places = counts[:, known], places[known]

@@ -1,10 +1,12 @@
 """Multinomial inverse regression: each document as a few numbers that carry its attributes."""
 
 from dataclasses import replace
+from itertools import combinations_with_replacement
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.base import TransformerMixin
 from sklearn.model_selection import GroupKFold, KFold, check_cv
@@ -13,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from stmjax.estimators.columns import as_frame, check_alignment, read_groups
 from stmjax.estimators.documents import DocumentsMixin
+from stmjax.estimators.forward import score_forward
 from stmjax.estimators.word_regression import WordRegression
 from stmjax.pipeline.inverse import fit_inverse
 from stmjax.pipeline.progress import progress
@@ -21,6 +24,21 @@ from stmjax.pipeline.progress import progress
 def _project(counts: sparse.csr_array, coef: np.ndarray) -> np.ndarray:
     lengths = counts.sum(axis=1)
     return np.column_stack([counts @ coef / np.where(lengths > 0, lengths, 1)[:, None], lengths])
+
+
+def _find_labelled(
+    documents: Any, counts: sparse.csr_array, y: Any, controls: Any, groups: Any
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The attributes, and which documents have all of them and any word."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    attributes = as_frame(y, "y")[0]
+    check_alignment(documents, counts.shape[0], y=y, controls=controls, groups=groups)
+    if not attributes.shape[1]:
+        raise ValueError("y has no columns.")
+    for name in attributes.columns[attributes.isna().all()]:
+        raise ValueError(f"The attribute {name!r} is missing (NaN) for every document.")
+    return attributes, attributes.notna().all(axis=1).to_numpy() & (np.diff(counts.indptr) > 0)
 
 
 class MultinomialInverseRegression(DocumentsMixin, TransformerMixin, WordRegression):
@@ -49,7 +67,7 @@ keep_paths, inference, tol, max_iter, verbose
     Attributes
     ----------
     coef_ : ndarray of shape (n_words, n_attributes)
-        The loadings. The other fitted attributes of `DistributedMultinomialRegression` are here too.
+        The loadings. `DistributedMultinomialRegression` lists the other fitted attributes.
     attribute_names_ : list of str
     vocabulary_ : ndarray of str
 
@@ -125,11 +143,8 @@ keep_paths, inference, tol, max_iter, verbose
     def _fit(
         self, X: Any, y: Any, controls: Any, groups: Any
     ) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
-        if y is None:
-            raise ValueError("This estimator requires y to be passed, but the target y is None.")
-        counts, attributes = self._fit_documents(X), as_frame(y, "y")[0]
-        check_alignment(X, counts.shape[0], y=y, controls=controls, groups=groups)
-        used = attributes.notna().all(axis=1).to_numpy() & (np.diff(counts.indptr) > 0)
+        counts = self._fit_documents(X)
+        attributes, used = _find_labelled(X, counts, y, controls, groups)
         return counts, used, self._fit_words(counts, attributes, controls, groups, used)
 
     def transform(self, X: Any) -> np.ndarray:
@@ -154,29 +169,68 @@ keep_paths, inference, tol, max_iter, verbose
         projections = _project(counts, self.coef_)
         if self.cv is None:
             return projections
-        rows, free = np.flatnonzero(used), self._encoding.free
-        folds = self._folds(used, as_frame(y, "y")[0].iloc[:, 0].to_numpy(), groups)
-        settings = replace(self._settings(), keep_paths=False)
+        rows, folds = np.flatnonzero(used), self._folds(used, y, groups)
         with progress("Cross-fitting", len(folds), self.verbose) as advance:
             for train, test in folds:
-                fits, _ = fit_inverse(counts[rows[train]], design[train], free, settings, False)
-                self._warn_if_unconverged(fits)
-                projections[rows[test]] = _project(counts[rows[test]], fits.coef[:, ~free])
+                coef = self._refit(counts[rows[train]], design[train])
+                projections[rows[test]] = _project(counts[rows[test]], coef)
                 advance()
         return projections
 
-    def _folds(
-        self, used: np.ndarray, labels: np.ndarray, groups: Any
-    ) -> list[tuple[np.ndarray, np.ndarray]]:
+    def cross_validate(
+        self, X: Any, y: Any, controls: Any = None, groups: Any = None
+    ) -> pd.DataFrame:
+        """Score each attribute's forward regression on held-out documents.
+
+        The regression is linear for numbers and logistic for categories, on the projections and the
+        length. A fold's attributes reach neither the loadings nor the regression that predict it.
+        Pass what was passed to `fit`; the model does not change.
+
+        Returns
+        -------
+        DataFrame
+            For each column of `y`: the `metric` (R2 or accuracy), its `score`, and the `baseline`
+            that the mean or the commonest class gets.
+        """
+        check_is_fitted(self, "coef_")
+        counts = self._known_counts(X)[0]
+        attributes, used = _find_labelled(X, counts, y, controls, groups)
+        controls = None if controls is None else as_frame(controls, "control")[0][used]
+        counts = counts[used]
+        design = self._encoding.transform(attributes[used], controls, counts.shape[0])
+        folds = self._folds(used, y, groups)
+        if len(folds) < 3:
+            raise ValueError("Scoring needs at least three folds, and so at least three groups.")
+
+        # Row k holds projections that never saw fold k, nor the projected document's own fold.
+        projections = np.zeros((len(folds), len(design), len(self.attribute_names_) + 1))
+        pairs = list(combinations_with_replacement(range(len(folds)), 2))
+        with progress("Scoring", len(pairs), self.verbose) as advance:
+            for first, second in pairs:
+                train = np.intersect1d(folds[first][0], folds[second][0])
+                coef = self._refit(counts[train], design[train])
+                for hidden, test in ((first, folds[second][1]), (second, folds[first][1])):
+                    projections[hidden, test] = _project(counts[test], coef)
+                advance()
+        return score_forward(projections, folds, design, self._encoding)
+
+    def _refit(self, counts: sparse.csr_array, design: np.ndarray) -> np.ndarray:
+        settings, free = replace(self._settings(), keep_paths=False), self._encoding.free
+        fits, _ = fit_inverse(counts, design, free, settings, verbose=False)
+        self._warn_if_unconverged(fits)
+        return fits.coef[:, ~free]
+
+    def _folds(self, used: np.ndarray, y: Any, groups: Any) -> list[tuple[np.ndarray, np.ndarray]]:
         """Training and test positions among the used rows."""
         rows = np.flatnonzero(used)
         groups = None if groups is None else read_groups(as_frame(groups, "groups")[0][used])
-        splitter = self.cv
+        splitter = 5 if self.cv is None else self.cv
         if isinstance(splitter, Integral):
             check_scalar(splitter, "cv", Integral, min_val=2)
             kind, most = (KFold, len(rows)) if groups is None else (GroupKFold, groups.max() + 1)
-            splitter = kind(min(self.cv, most), shuffle=True, random_state=self.random_state)
+            splitter = kind(min(int(splitter), most), shuffle=True, random_state=self.random_state)
         if hasattr(splitter, "split"):
+            labels = as_frame(y, "y")[0].iloc[:, 0].to_numpy()
             folds = list(splitter.split(rows, labels[used], groups))
         else:  # the user's own pairs, which count all rows
             given = check_cv(splitter).split()

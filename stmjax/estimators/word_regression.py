@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from stmjax.estimators.attributes import fit_attributes
 from stmjax.estimators.columns import as_frame, read_groups
 from stmjax.estimators.saving import SaveMixin
-from stmjax.estimators.word_table import WordTable, tabulate_words
+from stmjax.estimators.word_table import WordTable, summarise_words, tabulate_words
 from stmjax.io.memory import require_memory
 from stmjax.pipeline.inverse import Settings, WordFits, assess_words, fit_inverse
 
@@ -104,7 +104,8 @@ class WordRegression(SaveMixin, BaseEstimator):
         self._warn_if_unconverged(fits)
         self._encoding, self._fitted_counts = encoding, problem.totals
         self.attribute_names_, self.control_names_ = encoding.names, encoding.controls.names
-        self.n_documents_ = len(design)
+        self.n_documents_, self.n_iter_ = len(design), int(fits.n_iter.max())
+        self.n_groups_ = None if groups is None else int(groups.max()) + 1
         self.coef_, self.control_coef_ = fits.coef[:, ~free], fits.coef[:, free]
         self.intercept_, self.dispersion_ = fits.intercept, fits.dispersion
         self.alpha_, self.alpha_max_, self.step_ = fits.alpha, fits.alpha_max, fits.step
@@ -161,6 +162,8 @@ class WordRegression(SaveMixin, BaseEstimator):
             f"Inverse regression of {len(self.vocabulary_):,} words in {self.n_documents_:,} "
             "documents"
         )
+        if self.n_groups_:
+            heading += f" and {self.n_groups_:,} groups"
         if self.control_names_:
             heading += f", controlling for {', '.join(self._encoding.controls.columns)}"
-        return WordTable(frame.astype({"count": np.int64}), heading, n_words, fdr)
+        return summarise_words(frame.astype({"count": np.int64}), heading, n_words, fdr)

@@ -1,17 +1,24 @@
 """The table of words that go with each attribute."""
 
-from html import escape
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from stmjax.estimators.summary import Section, Summary
 from stmjax.pipeline.inverse import WordTests
 
+_NOTE = (
+    "Projections use the penalised loading. The debiased one is the change in the log of the "
+    "word's share for a unit of the attribute, or for a level against the others. z is a score "
+    "test's, and like the standard error it allows for overdispersion."
+)
 _FORMATS = {
+    "word": "{}",
     "count": "{:,.0f}",
-    "loading": "{:.3g}",
-    "debiased": "{:.3g}",
-    "std_error": "{:.3g}",
+    "loading": "{:#.3g}",
+    "debiased": "{:#.3g}",
+    "std_error": "{:#.3g}",
     "z": "{:.1f}",
     "q_value": "{:.2g}",
 }
@@ -34,12 +41,13 @@ def tabulate_words(
     )
 
 
-class WordTable:
+@dataclass(frozen=True, repr=False)
+class WordTable(Summary):
     """The words that go with each attribute: text when printed, and HTML in a notebook.
 
-    `loading` is the penalised estimate that projections use. `debiased` and `std_error` are the
-    change in the log of the word's share for a unit of the attribute, or for a level against the
-    other levels. `z` is a score test's, so it is not their ratio.
+    `to_frame()` has a row for each attribute and word, the strongest evidence first. `loading` is
+    the penalised estimate that projections use; `debiased` and `std_error` are for inference. `z`
+    is a score test's, so it is not their ratio.
 
     Examples
     --------
@@ -50,43 +58,32 @@ class WordTable:
     ['dull', 'fine']
     """
 
-    def __init__(self, frame: pd.DataFrame, heading: str, n_words: int, fdr: float) -> None:
-        self._frame, self.heading, self.n_words, self.fdr = frame, heading, n_words, fdr
-
-    def to_frame(self) -> pd.DataFrame:
-        """Every word and attribute, with the strongest evidence first within an attribute."""
-        return self._frame.copy()
+    fdr: float
 
     def discoveries(self) -> pd.DataFrame:
-        """The rows whose q-value is below `fdr`."""
-        return self._frame[self._frame["q_value"] < self.fdr].reset_index(drop=True)
+        """The rows of `to_frame()` whose q-value is below `fdr`."""
+        return self.frame[self.frame["q_value"] < self.fdr].reset_index(drop=True)
 
-    def _sections(self) -> list[tuple[str, pd.DataFrame]]:
-        sections = []
-        for name, rows in self._frame.groupby("attribute", sort=False):
-            found = rows[rows["q_value"] < self.fdr]
-            rising, falling = found[found["z"] > 0], found[found["z"] < 0]
-            title = f"{name}: no word at q < {self.fdr:g}"
-            if len(found):
-                title = (
-                    f"{name}: {len(found):,} of {len(rows):,} words at q < {self.fdr:g}; "
-                    f"{len(rising):,} rise with it and {len(falling):,} fall"
-                )
-            shown = pd.concat([rising[: self.n_words], falling[: self.n_words][::-1]])
-            cells = {column: shown[column].map(form.format) for column, form in _FORMATS.items()}
-            sections.append((title, pd.DataFrame({"word": shown["word"], **cells})))
-        return sections
 
-    def __repr__(self) -> str:
-        parts = [self.heading]
-        for title, cells in self._sections():
-            parts.append(f"{title}\n{cells.to_string(index=False)}" if len(cells) else title)
-        return "\n\n".join(parts)
+def _section(name: str, rows: pd.DataFrame, n_words: int, fdr: float) -> Section:
+    found = rows[rows["q_value"] < fdr]
+    rising, falling = found[found["z"] > 0], found[found["z"] < 0]
+    shown = pd.concat([rising[:n_words], falling[:n_words][::-1]])
+    cells = {column: [*map(form.format, shown[column])] for column, form in _FORMATS.items()}
+    heading = f"{name}: no word at q < {fdr:g}"
+    if len(found):
+        heading = (
+            f"{name}: {len(found):,} of {len(rows):,} words at q < {fdr:g}; {len(rising):,} rise "
+            f"with it and {len(falling):,} fall"
+        )
+    return Section(heading, pd.DataFrame(cells).rename(columns={"word": "term"}), [])
 
-    def _repr_html_(self) -> str:
-        parts = [f"<p>{escape(self.heading)}</p>"]
-        for title, cells in self._sections():
-            parts.append(f"<p><b>{escape(title)}</b></p>")
-            if len(cells):
-                parts.append(cells.to_html(index=False, border=0))
-        return "\n".join(parts)
+
+def summarise_words(frame: pd.DataFrame, title: str, n_words: int, fdr: float) -> WordTable:
+    """Show each attribute's strongest discoveries in both directions."""
+    by_attribute = frame.groupby("attribute", sort=False)
+    sections = [_section(name, rows, n_words, fdr) for name, rows in by_attribute]
+    # An empty table is a line of text, not a row of headings.
+    notes = [f"{section.heading}." for section in sections if not len(section.cells)]
+    sections = [section for section in sections if len(section.cells)]
+    return WordTable(title, sections, notes + [_NOTE] * bool(sections), frame, fdr)

@@ -5,6 +5,7 @@ A block hides which likelihood its words have, so that paths and tests are writt
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, TypeVar
 
 import jax
@@ -18,12 +19,18 @@ from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.inverse.design import Design, log_shares, pad_rows
 from stmjax.pipeline.packing import on_cpu, round_up
 from stmjax.pipeline.parallel import parallel_map
+from stmjax.solvers import SolverInfo
 
 Result = TypeVar("Result")
 
-_DISPERSION_ROUNDS = 3  # the loadings and the dispersion are orthogonal, so they settle at once
-_expand, _fit_loadings = quick_jit(PoissonWords.expand), quick_jit(fit_loadings)
-_fit_dispersion, _score_variances = quick_jit(fit_dispersion), quick_jit(score_variances)
+# One for each round. Loadings and dispersion are orthogonal, so alternating settles them at once.
+_DISPERSION_TOLERANCES = 0.5, 0.05, 1e-3
+
+
+@cache
+def _compiled(kernel: Callable[..., Any], long_running: bool) -> Callable[..., Any]:
+    # The quicker compiler's exponential takes three times as long, which only large fits notice.
+    return jax.jit(kernel) if long_running else quick_jit(kernel)
 
 
 def _tile_elements() -> int:
@@ -131,14 +138,15 @@ class Block:
         extra = self.loss.shape[1] - columns.shape[-1]
         return np.pad(columns, [(0, 0)] * (columns.ndim - 1) + [(0, extra)], constant_values=fill)
 
-    def solve(self, penalty: np.ndarray, start: np.ndarray) -> tuple[Loadings, np.ndarray]:
-        """The fits at these penalties, and whether each converged."""
-        fit, info = jax.device_get(
-            _fit_loadings(
-                self.loss, penalty, start, tol=self.problem.tol, max_iter=self.problem.max_iter
-            )
-        )
-        return fit, info.converged
+    def run(self, kernel: Callable[..., Result], loss: Words, *args: Any, **kwargs: Any) -> Result:
+        """Call a kernel, compiled, and bring its result to the host."""
+        long_running = loss.attributes.size * len(self.problem.totals) > 5e6
+        return jax.device_get(_compiled(kernel, long_running)(loss, *args, **kwargs))
+
+    def solve(self, penalty: np.ndarray, start: np.ndarray) -> tuple[Loadings, SolverInfo]:
+        """The fits at these penalties."""
+        limits = {"tol": self.problem.tol, "max_iter": self.problem.max_iter}
+        return self.run(fit_loadings, self.loss, penalty, start, **limits)
 
     def intercept(self, coef: Any, loss: Any) -> np.ndarray:
         """The log of the word's rate at the mean attributes, over its rate in the whole corpus."""
@@ -178,14 +186,13 @@ class Block:
         coef = np.column_stack([fit.coef, self.intercept(fit.coef, fit.loss)])
         contrast = np.column_stack([direction, -(direction * mean).sum(axis=1)])
         if groups is not None:
-            variances = _score_variances(self._spread_out(), coef, contrast, pad_rows(groups))
-            return jax.device_get(variances)
+            return self.run(score_variances, self._spread_out(), coef, contrast, pad_rows(groups))
 
         # A squared residual is the squared rate, whose sums are the loss's at twice the loadings,
         # plus a term that only the non-zero counts have.
         arrays: Any = (*self.design.collapsed_squares, mean)
         doubled = PoissonWords(*arrays, tile=self.tile)  # type: ignore[misc]
-        squares = jax.device_get(_expand(doubled, 2 * coef[:, :-1].T))
+        squares = self.run(PoissonWords.expand, doubled, 2 * coef[:, :-1].T)
         exponent = squares.value + 2 * (coef[:, -1] + (fit.coef * mean).sum(axis=1))
         squared_rates = self.totals**2 * (self.design.shares**2).sum() * np.exp(exponent)
         moment = np.einsum("wk,klw,wl->w", direction, squares.hessian, direction)
@@ -216,10 +223,11 @@ class OverdispersedBlock(Block):
             self._set_dispersion(dispersion)
             return
         coef, table = np.zeros(self.loss.shape), self._tabulate()
-        for round_ in range(_DISPERSION_ROUNDS):
+        for round_, tol in enumerate(_DISPERSION_TOLERANCES):
             if round_:
                 coef = np.asarray(self.solve(np.zeros_like(coef), coef)[0].coef)
-            self._set_dispersion(np.asarray(_fit_dispersion(self.loss, coef, *table)[0]))
+            dispersions, _ = self.run(fit_dispersion, self.loss, coef, *table, tol=tol)
+            self._set_dispersion(np.asarray(dispersions))
 
     def _make_loss(self) -> Words:
         return self._spread_out()
@@ -250,4 +258,4 @@ class OverdispersedBlock(Block):
         self, fit: Loadings, direction: np.ndarray, groups: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
         groups = np.arange(len(self.design.sizes)) if groups is None else groups
-        return jax.device_get(_score_variances(self.loss, fit.coef, direction, pad_rows(groups)))
+        return self.run(score_variances, self.loss, fit.coef, direction, pad_rows(groups))

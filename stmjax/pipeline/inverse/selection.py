@@ -8,10 +8,7 @@ import numpy as np
 from scipy.special import gammainc
 
 from stmjax.kernels.inverse import LoadingPaths, Loadings, fit_loading_paths
-from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.inverse.blocks import Block
-
-_fit_paths = quick_jit(fit_loading_paths)
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,7 @@ class WordFits(NamedTuple):
     intercept: np.ndarray
     deviance: np.ndarray
     converged: np.ndarray
+    n_iter: np.ndarray  # Newton steps, which a block's words take together
     penalty: np.ndarray  # on each standardised column, in the units of the kernels
     dispersion: np.ndarray
     alpha: np.ndarray
@@ -104,15 +102,14 @@ def select(block: Block, settings: Settings) -> WordFits:
     steps = _steps_to_fit(settings, int((~free).sum()))
     ratios = settings.min_alpha_ratio ** (steps / (settings.n_alphas - 1))
     units = block.design.spread if settings.gamma_scale == "original" else np.ones(len(free))
-    paths, info = jax.device_get(
-        _fit_paths(
-            block.loss,
-            ratios,
-            block.widen(free, True),
-            block.widen(settings.gamma / units),
-            tol=settings.tol,
-            max_iter=settings.max_iter,
-        )
+    paths, info = block.run(
+        fit_loading_paths,
+        block.loss,
+        ratios,
+        block.widen(free, True),
+        block.widen(settings.gamma / units),
+        tol=settings.tol,
+        max_iter=settings.max_iter,
     )
     alphas = ratios[:, None] * paths.largest * block.scale / n_documents
     df = _degrees_of_freedom(block, paths, n_documents * alphas, settings.gamma)
@@ -124,11 +121,12 @@ def select(block: Block, settings: Settings) -> WordFits:
     if settings.keep_paths:
         parts = alphas, *_original_scale(block, paths), df, deviance, criterion
         kept = WordPaths(*(np.swapaxes(part, 0, 1) for part in parts))
-    fit, converged = block.solve(paths.penalty[best], paths.coef[best])
+    fit, solved = block.solve(paths.penalty[best], paths.coef[best])
     return WordFits(
         *_original_scale(block, fit),
         deviance=block.deviance(fit.loss),
-        converged=converged & info.converged,
+        converged=solved.converged & info.converged,
+        n_iter=np.full(len(block.words), solved.n_iter + info.n_iter),
         penalty=paths.penalty[best][:, : len(free)],
         dispersion=block.dispersion,
         alpha=alphas[best],
@@ -142,12 +140,14 @@ def select(block: Block, settings: Settings) -> WordFits:
 def refit(block: Block, earlier: WordFits) -> WordFits:
     """Solve a block again at the penalties of `earlier`, which holds all words."""
     own = jax.tree.map(lambda values: values[block.words], earlier._replace(paths=None))
-    fit, converged = block.solve(
-        block.widen(own.penalty), block.widen(own.coef * block.design.spread)
-    )
+    fit, solved = block.solve(block.widen(own.penalty), block.widen(own.coef * block.design.spread))
     coef, intercept = _original_scale(block, fit)
     return own._replace(
-        coef=coef, intercept=intercept, deviance=block.deviance(fit.loss), converged=converged
+        coef=coef,
+        intercept=intercept,
+        deviance=block.deviance(fit.loss),
+        converged=solved.converged,
+        n_iter=own.n_iter + solved.n_iter,
     )
 
 
@@ -155,13 +155,14 @@ def fit_at(block: Block, alpha: float) -> WordFits:
     """Fit a block at one lasso penalty for all words."""
     free, ones = block.problem.free, np.ones(len(block.words))
     penalty = np.outer(alpha * len(block.design.sizes) / block.scale, ~free)
-    fit, converged = block.solve(block.widen(penalty), np.zeros(block.loss.shape))
+    fit, solved = block.solve(block.widen(penalty), np.zeros(block.loss.shape))
     coef, intercept = _original_scale(block, fit)
     return WordFits(
         coef,
         intercept,
         deviance=block.deviance(fit.loss),
-        converged=converged,
+        converged=solved.converged,
+        n_iter=np.full(len(ones), solved.n_iter),
         penalty=penalty,
         dispersion=block.dispersion,
         alpha=alpha * ones,
