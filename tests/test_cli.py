@@ -46,6 +46,11 @@ def stmjax_says(tmp_path, capsys):
         yield call
 
 
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp()))
+
+
 def contents(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
@@ -161,6 +166,23 @@ def test_vocabulary_options_match_scikit_learn(stmjax_says):
         min_df=5, max_df=0.4, stop_words=["dull", "boring", "cast", "jazz"], ngram_range=(1, 2)
     ).fit(REVIEWS.text)
     assert_array_equal(stmjax.load("results").vocabulary_, expected.get_feature_names_out())
+
+
+def test_predict_takes_any_model_that_scores_documents(stmjax_says):
+    model = stmjax.MultinomialInverseRegression().fit(REVIEWS.text, REVIEWS.rating)
+    model.save("inverse.stmjax")
+    stmjax_says("predict inverse.stmjax reviews.csv")
+    predicted = pd.read_csv("predictions.csv")[model.get_feature_names_out()]
+    assert_allclose(predicted, model.transform(REVIEWS.text))
+
+
+def test_a_closed_pipe_does_not_lose_the_results(tmp_path):
+    REVIEWS.to_csv(tmp_path / "reviews.csv", index=False)
+    command = [sys.executable, "-m", "stmjax", "shard", "reviews.csv", "--text", "text"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0
+    assert stmjax.io.CountShards(tmp_path / "shards").shape[0] == 240
 
 
 def test_labels_stay_text_in_the_output(stmjax_says):

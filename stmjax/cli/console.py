@@ -1,12 +1,16 @@
 """What the commands print."""
 
+import os
 import sys
 from typing import Any
 
 
 def say(text: object = "") -> None:
     """Print at once, so that the line shows before a long step even in a log."""
-    print(text, flush=True)
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # `stmjax fit | head` must still write its results
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def complain(kind: str, message: object) -> None:

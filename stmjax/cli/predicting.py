@@ -14,6 +14,7 @@ from stmjax.cli.results import document_table
 from stmjax.estimators import SupervisedTopicClassifier, SupervisedTopicRegressor
 from stmjax.estimators.documents import DataWarning
 from stmjax.io import CountShards, CountTable, Dataset
+from stmjax.io.cells import fold
 from stmjax.io.matrices import BARE, NAMED
 from stmjax.io.rows import kind_of
 
@@ -71,11 +72,18 @@ def predict_table(model: Any, source: Source, exposure: str | None) -> pd.DataFr
         raise ValueError(f"A {type(model).__name__} does not score documents.")
     supervised = isinstance(model, SupervisedTopicRegressor | SupervisedTopicClassifier)
     controls = model.controls_.columns if supervised else []
-    exposure = exposure or getattr(model, "_exposure_column", None)
+    if getattr(model, "uses_exposure_", False):
+        exposure = exposure or getattr(model, "_exposure_column", None)
+        if exposure is None:
+            raise ValueError("This model was fitted with an exposure. Name it with --exposure.")
+    elif exposure is not None:
+        raise ValueError("This model was fitted without an exposure, so it takes none.")
     is_table = source.data.is_file() and kind_of(source.data) not in BARE + NAMED
     if model.vectorizer_ is not None and is_table and source.text is None:
         source = replace(source, text=getattr(model, "_text_column", None) or "text")
-    source = replace(source, ignore=[*(source.ignore or ()), *getattr(model, "_other_columns", ())])
+    words = set(map(fold, model.vocabulary_))
+    others = [name for name in getattr(model, "_other_columns", ()) if fold(name) not in words]
+    source = replace(source, ignore=[*(source.ignore or ()), *others])
 
     data = read_source(source, [*controls, exposure], list(model.vocabulary_))
     columns = {

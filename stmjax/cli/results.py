@@ -18,6 +18,7 @@ RESULT_FILES = (
     "coefficients.csv",
     "documents.csv",
     "report.html",
+    "scores.csv",
     "search.csv",
     "topics.csv",
     "words.csv",
