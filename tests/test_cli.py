@@ -81,6 +81,7 @@ def test_fit_and_predict_give_what_the_library_gives(stmjax_says):
     model = stmjax.SupervisedTopicRegressor(6, method="mle", random_state=3)
     model.fit(t.text, t.rating, controls, t.film, t.weight)
     assert "the family is gaussian" in said
+    assert "Controls: Critic (3 categories), days (numbers)." in said
     assert "90% interval" in said
     table = pd.read_csv("results/coefficients.csv")
     assert_allclose(table[["lower", "upper"]][:6], model.conf_int(level=0.9))

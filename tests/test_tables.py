@@ -189,6 +189,19 @@ def test_labels_may_be_missing_or_literal(file):
     assert table.labels("region", literal=True).tolist() == ["EU", "NA", None, "None"]
 
 
+@pytest.mark.parametrize("name", ["quoted.csv", "bare.csv", "a.jsonl", "a.xlsx"])
+def test_an_empty_document_keeps_its_row_in_a_table_of_one_column(tmp_path, name):
+    texts, path = ["a b", "text", "", "c", "total"], tmp_path / name
+    frame = pd.DataFrame({"text": texts})
+    {
+        "quoted.csv": lambda: frame.to_csv(path, index=False),
+        "bare.csv": lambda: path.write_text("\n".join(["text", *texts, "", ""])),
+        "a.jsonl": lambda: frame.to_json(path, orient="records", lines=True),
+        "a.xlsx": lambda: frame.to_excel(path, index=False),
+    }[name]()
+    assert read_dataset(path, text="text").documents == texts
+
+
 def test_a_key_may_first_appear_in_the_last_record(file):
     records = [{"text": "a"}] * 80 + [{"text": "b", "rating": 4}]
     table = read_table(file("\n".join(map(json.dumps, records)), "a.jsonl"), ["rating"])

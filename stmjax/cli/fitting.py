@@ -6,10 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stmjax.cli.console import say
 from stmjax.cli.fit import Settings
 from stmjax.cli.options import Source, Words
 from stmjax.cli.predicting import describe_documents
-from stmjax.cli.reading import count_words, is_categorical, read_columns, read_source
+from stmjax.cli.reading import (
+    count_words,
+    describe_columns,
+    is_categorical,
+    read_columns,
+    read_source,
+)
 from stmjax.cli.responses import FOR_CLASSES, read_responses
 from stmjax.cli.results import document_table
 from stmjax.estimators import SupervisedTopicClassifier, SupervisedTopicRegressor, TopicModel
@@ -83,6 +90,8 @@ def fit_into(folder: Path, source: Source, settings: Settings, words: Words) -> 
             model = SupervisedTopicClassifier(**parameters)
         else:
             model = SupervisedTopicRegressor(family=family, **parameters)
+    if "controls" in columns:
+        say(f"Controls: {describe_columns(columns['controls'])}.")
     model.fit(counts, y.squeeze(axis=1) if responses else None, **columns)
 
     # So that `stmjax predict` finds the same columns without being told again.

@@ -64,6 +64,15 @@ def read_columns(data: Dataset, source: Source, names: Sequence[str] | None) -> 
     return pd.DataFrame({column.name: column.array for column in columns}, columns[0].index)
 
 
+def describe_columns(columns: pd.DataFrame) -> str:
+    """How each column was read, so that a code taken for a number is noticed."""
+    kinds = {"f": "numbers", "M": "dates, in days"}
+    return ", ".join(
+        f"{name} ({kinds.get(column.dtype.kind) or f'{column.nunique():,} categories'})"
+        for name, column in columns.items()
+    )
+
+
 def _read_limit(text: str | None, name: str) -> float | None:
     """An integer for a number of documents, and a float for a share."""
     if text is None or text.isdecimal():

@@ -43,6 +43,7 @@ class Sheet:
     rows: Iterator[Row]
     name: str = ""
     separator: str = ""
+    has_records: bool = False  # the format names the columns itself, and has no decoration
     notes: list[str] = field(default_factory=list)
 
 
@@ -199,13 +200,15 @@ def _workbook(path: Path, options: FileOptions) -> list[Sheet]:
 
 def open_sheets(path: Path, options: FileOptions) -> list[Sheet]:
     """Open a table by its extension. Any unknown one is taken for delimited text."""
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is a folder or a pipe, where a file is needed.")
     if not path.stat().st_size:
         raise ValueError(f"{path} is empty.")
     kind = kind_of(path)
     if kind in EXCEL:
         return _workbook(path, options)
     if kind in (".parquet", ".pq"):
-        return [Sheet(_parquet_rows(path))]
+        return [Sheet(_parquet_rows(path), has_records=True)]
     if kind in (".jsonl", ".ndjson", ".json"):
-        return [Sheet(_json_rows(path, options))]
+        return [Sheet(_json_rows(path, options), has_records=True)]
     return [_delimited(path, options)]

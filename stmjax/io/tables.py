@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -93,14 +93,14 @@ def _filled(cells: list[Any]) -> int:
     return sum(as_text(cell) != "" for cell in cells)
 
 
-def _locate_header(head: list[Row], wanted: Sequence[str]) -> tuple[int, int]:
+def _locate_header(head: list[Row], wanted: Sequence[str], has_records: bool) -> tuple[int, int]:
     """The position of the header among the first rows, and how many wanted names it holds."""
     names = {fold(name) for name in wanted}
     found = [
         len(names & {fold(as_text(cell)[:300]) for cell in cells}) if names else 0
         for _, cells in head
     ]
-    if head[0][0] == 0:  # the format itself names the columns
+    if has_records:
         return 0, found[0]
     candidates = [at for at, count in enumerate(found) if count == max(found)]
     # A title is narrower than the table. The header may lack one name, that of the row labels.
@@ -115,10 +115,9 @@ def _choose_sheet(
     """The sheet that holds the wanted columns, moved past its header, and that header."""
     choices = []
     for sheet in open_sheets(path, options):
-        sheet.rows = (row for row in sheet.rows if not _is_blank(row[1]))
-        head = list(islice(sheet.rows, _HEADER_SEARCH))
+        head = list(islice(dropwhile(lambda row: _is_blank(row[1]), sheet.rows), _HEADER_SEARCH))
         if head:
-            choices.append((sheet, head, *_locate_header(head, wanted)))
+            choices.append((sheet, head, *_locate_header(head, wanted, sheet.has_records)))
     if not choices:
         raise ValueError(f"{path} is empty.")
     most = max(found for *_, found in choices)
@@ -129,17 +128,34 @@ def _choose_sheet(
     sheet, head, at, _ = max(best, key=lambda choice: len(choice[1]))
     header, below = [as_text(cell) for cell in head[at][1]], [cells for _, cells in head[at + 1 :]]
     # R writes no heading over its row names.
-    if sheet.separator == "\t" and {len(cells) for cells in below} == {len(header) + 1}:
-        header = ["", *header] if any(cells[-1] for cells in below) else header
+    if sheet.separator == "\t" and {len(cells) for cells in below if cells} == {len(header) + 1}:
+        header = ["", *header] if any(cells[-1] for cells in below if cells) else header
     sheet.rows = chain(head[at + 1 :], sheet.rows)
     return sheet, header
+
+
+def _without_blanks(sheet: Sheet, header: list[str]) -> Iterator[Row]:
+    """Pass over blank rows, but for those that can only be a document with nothing in it."""
+    waiting: list[Row] = []
+    for number, cells in sheet.rows:
+        if sheet.has_records or not _is_blank(cells):
+            yield from waiting
+            yield number, cells
+            waiting = []
+        elif len(header) == 1 and cells and sheet.separator:  # written out, as ""
+            yield from [*waiting, (number, cells)]
+            waiting = []
+        elif len(header) == 1:  # an empty cell, unless the table has ended
+            waiting.append((number, cells or [""]))
 
 
 def _data_rows(sheet: Sheet, header: list[str], source: str) -> Iterator[Row]:
     width = max(at for at, heading in enumerate(header) if heading) + 1
     row = None
-    for number, cells in sheet.rows:
-        if cells == header or as_text(cells[0]).startswith("#q2:"):  # files joined; QIIME's types
+    for number, cells in _without_blanks(sheet, header):
+        if (cells == header and width > 1) or as_text(cells[0]).startswith(
+            "#q2:"
+        ):  # files joined; QIIME's types
             continue
         if len(cells) < width or any(map(as_text, cells[len(header) :])):
             raise ValueError(
@@ -151,7 +167,7 @@ def _data_rows(sheet: Sheet, header: list[str], source: str) -> Iterator[Row]:
     if row is None:
         raise ValueError(f"{source} has a header and no rows.")
     first, *rest = [text for text in map(as_text, row[1]) if text] or [""]
-    if fold(first).rstrip(":") in _TOTALS and not any(text[0].isalpha() for text in rest):
+    if fold(first).rstrip(":") in _TOTALS and rest and not any(text[0].isalpha() for text in rest):
         raise ValueError(f"{source}, row {row[0]} is a row of totals, not a document. Delete it.")
 
 

@@ -60,7 +60,7 @@ def _split_columns(table: Table, named: set[int], id_at: int | None) -> tuple[li
         lengths = [sum(len(as_text(cell)) for cell in column) for column in table.cells[:50].T]
         raise ValueError(
             f"{table.source} is not a table of counts. Name the column that holds the documents, "
-            f"as in --text {table.header[int(np.argmax(lengths))]!r}."
+            f"as in --text {table.header[int(np.argmax(lengths))][:40]!r}."
         )
     return words, texts
 
