@@ -40,19 +40,19 @@ def overdispersed(counts, attributes, dispersion):
     return kernels.OverdispersedWords(design, log_shares, counts, totals, dispersion, totals)
 
 
-@pytest.mark.parametrize("condition", [1e1, 1e7])
-def test_newton_solves_ill_conditioned_lassos_exactly(condition):
+@pytest.mark.parametrize("size", [6, 24])
+def test_newton_solves_ill_conditioned_lassos_exactly(size):
     rng = np.random.default_rng(1)
-    rotations = stats.ortho_group.rvs(6, 40, random_state=rng)
-    hessian = np.einsum("bik,k,bjk->ijb", rotations, np.geomspace(1, 1 / condition, 6), rotations)
-    linear = np.einsum("ijb,jb->ib", hessian, rng.normal(0, 3, (6, 40)))
-    penalty = rng.choice([0, 1e-4, 0.01, 0.3, np.inf], (6, 40))
-    model = Quadratic(np.zeros((6, 40)), np.zeros(40), linear, hessian)
+    rotations = stats.ortho_group.rvs(size, 40, random_state=rng)
+    hessian = np.einsum("bik,k,bjk->ijb", rotations, np.geomspace(1, 1e-7, size), rotations)
+    linear = np.einsum("ijb,jb->ib", hessian, rng.normal(0, 3, (size, 40)))
+    penalty = rng.choice([0, 1e-4, 0.01, 0.3, np.inf], (size, 40))
+    model = Quadratic(np.zeros((size, 40)), np.zeros(40), linear, hessian)
 
     def expand(point):
         return Quadratic(point, model.value_at(point), model.gradient_at(point), hessian)
 
-    start = rng.normal(size=(6, 40))
+    start = rng.normal(size=(size, 40))
     (point, _), info = proximal_newton(
         expand, penalty, start, blank_quadratic(start), tol=1e-12, max_iter=100
     )

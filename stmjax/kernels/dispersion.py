@@ -1,11 +1,14 @@
 """How much more than Poisson counts a word's counts vary."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import digamma
 from jaxtyping import Array, Float, Int
 
 from stmjax.kernels.corpus import einsum
+from stmjax.kernels.inverse import least_curvature
 from stmjax.kernels.words import OverdispersedWords
 from stmjax.solvers import SolverInfo, iterate
 
@@ -50,6 +53,14 @@ def fit_dispersion(
     low, high = (jnp.full_like(words.totals, limit) for limit in DISPERSION_LIMITS)
     (low, high), info = iterate(halve, (low, high), tol=tol, max_iter=max_iter)
     return jnp.sqrt(low * high), info
+
+
+def expected_information(
+    words: OverdispersedWords, coef: Float[Array, "words columns"]
+) -> Float[Array, "words columns columns"]:
+    """The mean of each loss's Hessian. The Hessian itself all but vanishes where counts are zero."""
+    hessian = replace(words, counts=words.expected(coef.T)).expand(coef.T).hessian
+    return hessian.T + least_curvature(coef) * jnp.eye(coef.shape[1], dtype=coef.dtype)
 
 
 def score_variances(

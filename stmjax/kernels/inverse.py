@@ -36,7 +36,7 @@ class LoadingPaths(NamedTuple):
     largest: Float[Array, " words"]
 
 
-def _ridge(coef: Array) -> float:
+def least_curvature(coef: Array) -> float:
     """A curvature just above rounding error.
 
     It keeps the minimum finite and unique when columns are collinear, or when a word never occurs
@@ -46,7 +46,7 @@ def _ridge(coef: Array) -> float:
 
 
 def _expand(words: Words, coef: Array) -> Quadratic:
-    model, ridge = words.expand(coef), _ridge(coef)
+    model, ridge = words.expand(coef), least_curvature(coef)
     return Quadratic(
         coef,
         model.value + ridge / 2 * (coef**2).sum(0),
@@ -56,8 +56,8 @@ def _expand(words: Words, coef: Array) -> Quadratic:
 
 
 def _loadings(coef: Array, model: Quadratic) -> Loadings:
-    loss = model.value_at(coef) - _ridge(coef) / 2 * (coef**2).sum(0)
-    gradient = model.gradient_at(coef) - _ridge(coef) * coef
+    loss = model.value_at(coef) - least_curvature(coef) / 2 * (coef**2).sum(0)
+    gradient = model.gradient_at(coef) - least_curvature(coef) * coef
     return Loadings(coef.T, loss, gradient.T, jnp.moveaxis(model.hessian, -1, 0))
 
 

@@ -46,7 +46,26 @@ def blank_quadratic(like: Vectors) -> Quadratic:
     return Quadratic(zeros, jnp.full(batch, jnp.inf, like.dtype), zeros, identity)
 
 
-def _solve(matrices: Matrices, vectors: Vectors) -> Vectors:
+def _conjugate_gradients(matrices: Matrices, vectors: Vectors) -> Vectors:
+    """Scaled by the diagonal, which leaves a category's indicators only a few steps to take."""
+    diagonal = jnp.diagonal(matrices).T
+    target = (100 * jnp.finfo(vectors.dtype).eps) ** 2 * (1 + (vectors**2).sum(0))
+
+    def step(state: tuple[Vectors, Vectors, Vectors]) -> tuple[tuple, Array]:
+        solution, residual, direction = state
+        going = (residual**2).sum(0) > target
+        image, size = (matrices * direction[:, None]).sum(0), (residual**2 / diagonal).sum(0)
+        length = jnp.where(going, size / (direction * image).sum(0), 0)
+        solution, residual = solution + length * direction, residual - length * image
+        memory = jnp.where(going, (residual**2 / diagonal).sum(0) / size, 0)
+        state = solution, residual, residual / diagonal + memory * direction
+        return state, ((residual**2).sum(0) > target).sum()
+
+    start = jnp.zeros_like(vectors), vectors, vectors / diagonal
+    return iterate(step, start, tol=0, max_iter=20 * len(vectors))[0][0]
+
+
+def _eliminate(matrices: Matrices, vectors: Vectors) -> Vectors:
     """Gauss-Jordan elimination: for small matrices, far quicker than a LAPACK call for each."""
     size = len(vectors)
 
@@ -66,6 +85,7 @@ def _weighted_norm(point: Vectors, penalty: Vectors) -> Scalars:
 def _minimise_quadratic(model: Quadratic, penalty: Vectors, start: Vectors) -> Vectors:
     """The exact minimum of the expansion plus the penalty, by an active-set method."""
     size = len(start)
+    solve = _eliminate if size <= 16 else _conjugate_gradients
     free = penalty == 0
     identity = jnp.eye(size, dtype=start.dtype)[..., None]
     rounding = 16 * jnp.finfo(start.dtype).eps
@@ -73,7 +93,7 @@ def _minimise_quadratic(model: Quadratic, penalty: Vectors, start: Vectors) -> V
     def step(state: tuple[Vectors, Vectors]) -> tuple[tuple[Vectors, Vectors], Array]:
         point, signs = state
         active = free | (signs != 0)
-        move = _solve(
+        move = solve(
             jnp.where(active & active[:, None], model.hessian, identity),
             jnp.where(active, -model.gradient_at(point) - penalty * signs, 0),
         )

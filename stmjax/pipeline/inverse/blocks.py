@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from stmjax.kernels.dispersion import fit_dispersion, score_variances
+from stmjax.kernels.dispersion import expected_information, fit_dispersion, score_variances
 from stmjax.kernels.inverse import Loadings, fit_loadings
 from stmjax.kernels.words import OverdispersedWords, PoissonWords, Words
 from stmjax.pipeline.compiling import quick_jit
@@ -73,6 +73,13 @@ class Problem:
             most = min(len(np.unique(by_word.data)), np.diff(by_word.indptr).max())
             n_levels = max(16, round_up(int(most), 1))
         return cls(by_word, totals, means, design, free, tol, max_iter, n_levels)
+
+    def restrict(self, columns: np.ndarray) -> "Problem":
+        """The regressions on the columns of a mask."""
+        if columns.all():
+            return self
+        design = self.design.restrict(columns)
+        return replace(self, design=design, means=self.means[:, columns], free=self.free[columns])
 
     def map_blocks(
         self,
@@ -151,6 +158,10 @@ class Block:
     def intercept(self, coef: Any, loss: Any) -> np.ndarray:
         """The log of the word's rate at the mean attributes, over its rate in the whole corpus."""
         return -loss - (coef * self.problem.means[self.words]).sum(axis=-1)
+
+    def information(self, fit: Loadings) -> Any:
+        """The expected Hessian of each word's loss."""
+        return fit.hessian
 
     def deviance(self, loss: Any) -> np.ndarray:
         """Twice the log-likelihood that a fit with this loss gives up against a perfect one."""
@@ -250,6 +261,9 @@ class OverdispersedBlock(Block):
 
     def intercept(self, coef: Any, loss: Any) -> np.ndarray:
         return coef[..., -1]
+
+    def information(self, fit: Loadings) -> Any:
+        return self.run(expected_information, self.loss, fit.coef)
 
     def _entry_loss(self, words: np.ndarray, counts: np.ndarray) -> Any:
         return (counts + 1 / self.dispersion[words]) * np.log1p(self.dispersion[words] * counts)

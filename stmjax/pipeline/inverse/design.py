@@ -74,6 +74,12 @@ class Design:
         rows, row_of = np.unique((attributes - centre) / spread, axis=0, return_inverse=True)
         return cls(rows, row_of.ravel(), sizes, centre, spread)
 
+    def restrict(self, columns: np.ndarray) -> "Design":
+        """The design of some columns, in which more rows may be equal."""
+        rows, row_of = np.unique(self.rows[:, columns], axis=0, return_inverse=True)
+        row_of = row_of.ravel()[self.row_of]
+        return Design(rows, row_of, self.sizes, self.centre[columns], self.spread[columns])
+
     def shifted(self, row_factors: np.ndarray) -> "Design":
         """The same design with each row's exposure multiplied."""
         return replace(self, sizes=self.sizes * row_factors[self.row_of])

@@ -27,11 +27,10 @@ class WordTests(NamedTuple):
 
 
 def _one_step(
-    block: Block, fit: Loadings, column: int, included: np.ndarray, groups: np.ndarray | None
+    block: Block, fit: Loadings, column: int, groups: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Where an unpenalised Newton step from `fit` takes a loading, and its standard error."""
-    hessian = np.where(included & included[:, None], fit.hessian, np.eye(len(included)))
-    direction = np.linalg.solve(hessian, np.eye(len(included))[column])
+    """Where an unpenalised scoring step from `fit` takes a loading, and its standard error."""
+    direction = np.linalg.solve(block.information(fit), np.eye(fit.coef.shape[1])[column])
     estimate = np.asarray(fit.coef)[:, column] - (direction * fit.gradient).sum(axis=1)
 
     # The sandwich alone is right in the limit, but far too small for a word that a small class
@@ -41,29 +40,35 @@ def _one_step(
     return estimate, np.sqrt(variance / block.scale)
 
 
-def _assess_block(
-    block: Block, factors: np.ndarray, groups: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    tested = np.flatnonzero(~block.problem.free)
+def _assess_block(block: Block, tested: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """Estimates, standard errors and scores, as (words, 3, tested columns)."""
     light = np.outer(_LIGHT_PENALTY / np.sqrt(block.scale), block.widen(~block.problem.free))
-    estimates, errors, scores = np.zeros((3, len(block.words), len(tested)))
-    fit, fitted_with = None, None
-    for place, column in enumerate(tested):
-        # A level is compared with all the other levels together, so they leave its model.
-        included = block.widen(factors != factors[column], True)
-        included[column] = True
-        penalty = np.where(included, light, np.inf)
-        if fit is None or (included != fitted_with).any():
-            fit, fitted_with = block.solve(penalty, np.zeros_like(light))[0], included
-        estimates[:, place], errors[:, place] = _one_step(block, fit, column, included, groups)
-
+    fit, results = block.solve(light, np.zeros_like(light))[0], []
+    for column in tested:
+        estimate, std_error = _one_step(block, fit, column, groups)
         # A Wald test fails for rare words, whose estimates are far from normal. A score test needs
         # only the fit without the attribute.
-        null_penalty = np.where(np.arange(len(included)) == column, np.inf, penalty)
-        null = block.solve(null_penalty, np.asarray(fit.coef))[0]
-        scores[:, place] = np.divide(*_one_step(block, null, column, included, groups))
-    spread = block.design.spread[tested]
-    return estimates / spread, errors / spread, scores
+        without = np.where(np.arange(light.shape[1]) == column, np.inf, light)
+        null = block.solve(without, np.asarray(fit.coef))[0]
+        score = np.divide(*_one_step(block, null, column, groups))
+        spread = block.design.spread[column]
+        results.append([estimate / spread, std_error / spread, score])
+    return np.transpose(results)
+
+
+def _models(factors: np.ndarray, free: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Masks of the columns to fit together, each with a mask of those that it tests.
+
+    A level is compared with all the other levels together, so they leave its model.
+    """
+    siblings = (factors == factors[:, None]) & ~np.eye(len(free), dtype=bool)
+    is_level = siblings.any(axis=1) & ~free
+    models = [
+        (~row, ~row & (factors == k))
+        for row, k in zip(siblings[is_level], factors[is_level], strict=True)
+    ]
+    others = ~is_level & ~free
+    return models + [(np.ones_like(free), others)] * bool(others.any())
 
 
 def assess_words(
@@ -82,13 +87,16 @@ def assess_words(
     if groups is not None:
         names, groups = np.unique(groups, return_inverse=True)
         reference = stats.t(max(len(names) - 1, 1))
-    with jax.enable_x64(), progress("Testing words", int(seen.sum()), verbose) as advance:
-        estimate, std_error, z = problem.map_blocks(
-            partial(_assess_block, factors=factors, groups=groups),
-            dispersion=dispersion,
-            dense=groups is not None,
-            advance=advance,
-        )
+    models, results = _models(factors, problem.free), np.zeros((len(seen), 3, len(factors)))
+    with jax.enable_x64(), progress("Testing words", len(models) * seen.sum(), verbose) as advance:
+        for included, tested in models:
+            results[..., tested] = problem.restrict(included).map_blocks(
+                partial(_assess_block, tested=np.flatnonzero(tested[included]), groups=groups),
+                dispersion=dispersion,
+                dense=groups is not None,
+                advance=advance,
+            )
+    estimate, std_error, z = np.moveaxis(results[..., ~problem.free], 1, 0)
     std_error[~seen] = np.inf
     p_value = 2 * reference.sf(abs(z))
     q_value = np.ones_like(p_value)
