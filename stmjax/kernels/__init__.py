@@ -1,15 +1,22 @@
 """Pure statistical kernels."""
 
+from stmjax.kernels.anchors import embed_words, find_anchors, locate_words, topics_from_corners
+from stmjax.kernels.chain import sample_posterior, split_rhat
 from stmjax.kernels.clime import solve_clime
+from stmjax.kernels.corpus import Corpus, likelihood_gradient
+from stmjax.kernels.correction import corrected_covariates, drop_uncertain_topics, log_covariates
 from stmjax.kernels.debias import Debiased, debias, debias_fully
 from stmjax.kernels.dispersion import fit_dispersion
 from stmjax.kernels.embedding import Embedding, embedding_loss, fit_embedding, start_embedding
 from stmjax.kernels.families import Family
 from stmjax.kernels.glm import GLMParams, cross_validate_glm, fit_glm, fit_glm_path
 from stmjax.kernels.inverse import LoadingPaths, Loadings, fit_loading_paths, fit_loadings
+from stmjax.kernels.proportions import fit_proportions, proportion_covariance
+from stmjax.kernels.topics import fit_topics_by_word, refine_topics
 from stmjax.kernels.words import OverdispersedWords, PoissonWords, poisson_words
 
 __all__ = [
+    "Corpus",
     "Debiased",
     "Embedding",
     "Family",
@@ -18,17 +25,31 @@ __all__ = [
     "Loadings",
     "OverdispersedWords",
     "PoissonWords",
+    "corrected_covariates",
     "cross_validate_glm",
     "debias",
     "debias_fully",
+    "drop_uncertain_topics",
+    "embed_words",
     "embedding_loss",
+    "find_anchors",
     "fit_dispersion",
     "fit_embedding",
     "fit_glm",
     "fit_glm_path",
     "fit_loading_paths",
     "fit_loadings",
+    "fit_proportions",
+    "fit_topics_by_word",
+    "likelihood_gradient",
+    "locate_words",
+    "log_covariates",
     "poisson_words",
+    "proportion_covariance",
+    "refine_topics",
+    "sample_posterior",
     "solve_clime",
+    "split_rhat",
     "start_embedding",
+    "topics_from_corners",
 ]

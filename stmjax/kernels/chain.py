@@ -40,7 +40,8 @@ def start_chain(
     variances = (latent - multiply(design, coef)).var(0) + 0.1
     level = xp.arange(n_documents, dtype=dtype) * 0.618034 % 1 * 1.98 - 0.99
     documents = Documents(latent, xp.zeros_like(latent), level, xp.zeros_like(level))
-    setting = Setting(lengths, design, typical, xp.ones_like(lengths), xp.asarray(0, dtype="int32"))
+    index = xp.arange(n_documents, dtype="int32")
+    setting = Setting(lengths, design, typical, xp.ones_like(lengths), index)
 
     tokens = (typical * lengths).sum(0)
     claimed = topics.T * tokens

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from stmjax.kernels.corpus import Counts, einsum, likelihood_gradient, normalise
 from stmjax.kernels.prior import SHAPE_RANGE, Moments, Prior, fit_prior, log_weights, sum_moments
@@ -47,8 +47,8 @@ class Setting(NamedTuple):
     """Typical proportions, which set the masses."""
     pace: Float[Array, "n 1"]
     """Shortens the steps of the few documents that need it."""
-    index: Array
-    """Tells this shard's random numbers from the others'."""
+    index: Int[Array, " n"]
+    """Each document's number, which keys its random numbers however the shards are cut."""
 
 
 class Shared(NamedTuple):
@@ -131,8 +131,10 @@ def move_documents(
     scale = jax.lax.rsqrt(jnp.diagonal(shared.prior.precision) + shared.stiffness * information)
     step = shared.step * setting.pace
 
-    key = jax.random.fold_in(shared.key, setting.index)
-    start = _refresh(documents.velocity, jax.random.normal(key, scale.shape, scale.dtype))
+    def noise(index: Array) -> Array:
+        return jax.random.normal(jax.random.fold_in(shared.key, index), (n_topics,), scale.dtype)
+
+    start = _refresh(documents.velocity, jax.vmap(noise)(setting.index))
     here = _evaluate(counts, documents.latent, setting, shared)
     halfway = start + step / 2 * _limit(here.force * scale)
     there = _evaluate(counts, here.latent + step * scale * halfway, setting, shared)
@@ -224,7 +226,7 @@ def _move_prior(shared: Shared, evidence: Evidence, noise: Array) -> Shared:
 
 def move_shared(shared: Shared, evidence: Evidence) -> Shared:
     """Move the topics and the priors, and keep the documents' steps at the right length."""
-    key, noise_key = jax.random.split(shared.key)
+    noise_key, key = jax.random.split(jax.random.fold_in(shared.key, 2**32 - 1))
     # A velocity sums some twenty draws, so uniform ones serve, and cost less than normal ones.
     size = shared.words.size
     noise = jax.random.uniform(noise_key, (size + 2,), shared.words.dtype, -(3**0.5), 3**0.5)

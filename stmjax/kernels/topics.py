@@ -59,12 +59,12 @@ def start_refinement(topics: Float[Array, "topics words"]) -> Refinement:
 
 
 def refine_documents(
-    counts: Counts, documents: Factor, shared: Refinement, smoothing: float | Array = 0.0
+    counts: Counts, documents: Factor, shared: Refinement
 ) -> tuple[Factor, Evidence]:
     """Move the proportions, then gather what the words need for their move."""
     values, gradient = likelihood_gradient(counts, documents.ahead, shared.words.ahead)
     expected = documents.ahead * gradient
-    documents = _advance(documents, expected + smoothing, shared.momentum, axis=1)
+    documents = _advance(documents, expected, shared.momentum, axis=1)
     _, word_gradient = likelihood_gradient(counts.T, shared.words.ahead, documents.ahead)
     return documents, Evidence(word_gradient, values.sum(), expected.sum())
 

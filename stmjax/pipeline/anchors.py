@@ -3,20 +3,21 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from stmjax.kernels import anchors
 from stmjax.kernels.anchors import WordSpace
+from stmjax.pipeline.streaming import Matrix, in_memory, select
 
 _MAX_NON_ZEROS = 4_000_000  # more documents than this holds do not improve a start
 
 
-def embed(counts: sparse.csr_array, n_topics: int) -> WordSpace:
+def embed(counts: Matrix, n_topics: int) -> WordSpace:
     """Locate the words, on the host. Refuses more topics than the counts have dimensions."""
     rng = np.random.default_rng(0)  # one start for every seed is what makes seeds agree
     word_totals = counts.sum(0)
     if counts.nnz > _MAX_NON_ZEROS:
-        counts = counts[rng.random(counts.shape[0]) < _MAX_NON_ZEROS / counts.nnz]
+        counts = select(counts, rng.random(counts.shape[0]) < _MAX_NON_ZEROS / counts.nnz)
+    counts = in_memory(counts, "Finding anchor words")
     size = anchors.subspace_size(n_topics, counts.shape[1])
     start: Any = rng.standard_normal((counts.shape[1], size), np.float32)
     space = anchors.embed_words(counts.astype(np.float32), start, n_topics)
@@ -65,7 +66,7 @@ def find_groups(space: WordSpace, search: str) -> list[np.ndarray]:
     return list(np.asarray(anchors.find_anchors(space))[:, None])
 
 
-def start_topics(counts: sparse.csr_array, n_topics: int, search: str) -> np.ndarray:
+def start_topics(counts: Matrix, n_topics: int, search: str) -> np.ndarray:
     """Topics to refine, in float32."""
     space = embed(counts, n_topics)
     points = anchors.locate_words(space)

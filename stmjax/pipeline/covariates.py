@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from scipy import sparse
 
 from stmjax.kernels.corpus import Segments
 from stmjax.kernels.correction import corrected_covariates, drop_uncertain_topics, log_covariates
 from stmjax.kernels.proportions import fit_proportions, proportion_covariance
 from stmjax.pipeline.compiling import quick_jit
+from stmjax.pipeline.devices import spread_map
 from stmjax.pipeline.packing import count_segments, on_cpu, pack_rows
-from stmjax.pipeline.parallel import parallel_map
+from stmjax.pipeline.streaming import Matrix, select
 
 SMOOTHING = 0.5
 """Tokens added to each topic's expected count in the proportions that predict."""
@@ -36,7 +36,7 @@ def _corrected(counts: Segments, topics: Array, proportions: Array, drop: bool) 
 
 
 def map_batches(
-    function: Callable[..., Any], counts: sparse.csr_array, topics: np.ndarray, *by_row: np.ndarray
+    function: Callable[..., Any], counts: Matrix, topics: np.ndarray, *by_row: np.ndarray
 ) -> Any:
     """Apply `function(batch, topics, *rows)` in float64, and join the rows of its results.
 
@@ -66,26 +66,22 @@ def map_batches(
     with jax.enable_x64():
         on_device = jax.device_put(np.asarray(topics, float))
         batches = list(pairwise(bounds)) or [(0, 0)]
-        results = [run(batches[0])] if len(batches) == 1 else parallel_map(run, batches)
+        results = [run(batches[0])] if len(batches) == 1 else spread_map(run, batches, local=True)
     return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
 
 
-def estimate_proportions(
-    counts: sparse.csr_array, topics: np.ndarray, smoothing: float = 0.0
-) -> np.ndarray:
+def estimate_proportions(counts: Matrix, topics: np.ndarray, smoothing: float = 0.0) -> np.ndarray:
     """`kernels.fit_proportions` on every core, in bounded memory."""
     return map_batches(lambda *given: _proportions(*given, smoothing), counts, topics)
 
 
-def correct_proportions(
-    counts: sparse.csr_array, topics: np.ndarray, proportions: np.ndarray
-) -> np.ndarray:
+def correct_proportions(counts: Matrix, topics: np.ndarray, proportions: np.ndarray) -> np.ndarray:
     """The paper's bias-adjusted logarithm of proportions that were estimated from `counts`."""
     return map_batches(partial(_corrected, drop=False), counts, topics, proportions)[1]
 
 
 def infer_both(
-    counts: sparse.csr_array,
+    counts: Matrix,
     topics: np.ndarray,
     prevalence: np.ndarray,
     *,
@@ -102,13 +98,14 @@ def infer_both(
             return _corrected(*given, _proportions(*given, 0.0), drop=method != "paper")
 
         proportions, covariates = map_batches(correct, counts, topics)
-    empty = (counts @ topics.any(0).astype(counts.dtype) == 0)[:, None]
+    known = select(counts, np.ones(counts.shape[0], bool), topics.any(0))
+    empty = np.diff(known.indptr)[:, None] == 0
     baseline = log_covariates(np.asarray(prevalence), offset)
     return np.where(empty, prevalence, proportions), np.where(empty, baseline, covariates)
 
 
 def infer_proportions(
-    counts: sparse.csr_array,
+    counts: Matrix,
     topics: np.ndarray,
     prevalence: np.ndarray,
     *,
@@ -120,7 +117,7 @@ def infer_proportions(
 
 
 def infer_covariates(
-    counts: sparse.csr_array,
+    counts: Matrix,
     topics: np.ndarray,
     prevalence: np.ndarray,
     *,

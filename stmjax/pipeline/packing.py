@@ -48,7 +48,7 @@ def pack_rows(
     length: int = SEGMENT_LENGTH,
     dtype: DTypeLike = np.float32,
 ) -> Segments:
-    """Cut rows into segments, padded to `n_rows` rows and at least `n_segments` segments."""
+    """Cut rows into segments on the host, padded to `n_rows` rows and at least `n_segments` segments."""
     tile = min(tile_size(), n_segments)
     n_segments = -(-n_segments // tile) * tile
     row_lengths = np.diff(matrix.indptr)
@@ -64,13 +64,12 @@ def pack_rows(
     rows = np.full(n_segments, n_rows - 1, np.int32)
     columns, counts = np.zeros(used.shape, np.int32), np.zeros(used.shape, dtype)
     rows[: len(owners)], columns[used], counts[used] = owners, matrix.indices, matrix.data
-    packed = Segments(
+    return Segments(
         rows.reshape(-1, tile),  # type: ignore[arg-type]
         columns.reshape(-1, tile, length),  # type: ignore[arg-type]
         counts.reshape(-1, tile, length),  # type: ignore[arg-type]
         (n_rows, matrix.shape[1]),
     )
-    return jax.device_put(packed)
 
 
 def pack_corpus(counts: Any, *, dtype: DTypeLike = np.float32) -> Corpus:
@@ -97,4 +96,4 @@ def pack_corpus(counts: Any, *, dtype: DTypeLike = np.float32) -> Corpus:
         sides.append(
             pack_rows(side, n_rows=side.shape[0], n_segments=n_segments, length=length, dtype=dtype)
         )
-    return Corpus(*sides)
+    return jax.device_put(Corpus(*sides))

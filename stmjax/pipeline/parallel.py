@@ -30,7 +30,7 @@ def workers() -> Iterator[Mapper]:
 
         return list(pool.map(finish, *columns))
 
-    with ThreadPoolExecutor(cpu_count()) as pool:
+    with ThreadPoolExecutor(max(cpu_count(), jax.local_device_count())) as pool:
         yield run
 
 

@@ -14,9 +14,11 @@ from stmjax.kernels.topics import (
     refine_words,
     start_refinement,
 )
+from stmjax.pipeline.checkpoint import Checkpoint
 from stmjax.pipeline.compiling import quick_jit
+from stmjax.pipeline.devices import add_up, from_leader
 from stmjax.pipeline.progress import progress
-from stmjax.pipeline.shards import Shards, add_up
+from stmjax.pipeline.shards import Shards
 
 _refine_documents = quick_jit(refine_documents)
 
@@ -35,6 +37,19 @@ class Refined(NamedTuple):
     converged: bool
 
 
+def _begin(shards: Shards, start: Callable[[], np.ndarray], blank: Refinement, even: Factor) -> Any:
+    """Find the starting topics while the sweep compiles."""
+
+    def find_start() -> np.ndarray:
+        topics = start()
+        _refine_words(blank, [Evidence(blank.words.value, blank.gain, blank.gain)] * len(shards))
+        return topics
+
+    tasks = find_start, lambda: shards.call(_refine_documents, 0, even, blank)
+    topics = shards.run(lambda task: task(), tasks)[0]
+    return start_refinement(from_leader(lambda: topics))
+
+
 def refine(
     shards: Shards,
     start: Callable[[], np.ndarray],
@@ -43,38 +58,35 @@ def refine(
     tol: float,
     max_iter: int,
     verbose: bool | None,
-    smoothing: float = 0.0,
+    checkpoint: Checkpoint | None = None,
 ) -> Refined:
-    """Refine the topics that `start` returns. It runs while the sweep compiles."""
-    even: Any = np.full((shards.n_rows, n_topics), 1 / n_topics, np.float32)
-    blank: Any = np.ones((n_topics, shards.counts.shape[1]), np.float32)
-    shared = start_refinement(blank)
+    """Refine the topics that `start` returns, from equal proportions."""
+    checkpoint = checkpoint or Checkpoint()
+    shares: Any = np.full((shards.n_rows, n_topics), 1 / n_topics, np.float32)
+    ones: Any = np.ones((n_topics, shards.counts.shape[1]), np.float32)
+    even, shared = Factor(shares, shares), start_refinement(ones)
 
-    def compile_sweep() -> None:
-        _refine_documents(shards.packed[0], Factor(even, even), shared, smoothing)
+    def snapshot() -> tuple[Factor, Refinement, np.ndarray]:
+        return shards.join(documents), shared, np.array(history)
 
-    def begin() -> Any:
-        topics = start()
-        nothing = Evidence(shared.words.value, shared.gain, shared.gain)
-        _refine_words(shared, [nothing] * len(shards.packed))
-        return topics
-
-    history = []
     with progress("Fitting topics", None, verbose) as advance:
-        shards.pack()
-        shared = jax.device_put(
-            start_refinement(shards.run(lambda f: f(), [compile_sweep, begin])[1])
-        )
-        documents = [Factor(even, even)] * len(shards.packed)
-        for _ in range(max_iter):
-            documents, evidence = shards.sweep(_refine_documents, [documents], shared, smoothing)
+        if saved := checkpoint.restore("refinement", (even, shared, 0)):
+            documents, shared, history = shards.split(saved[0], 1), saved[1], list(saved[2])
+        else:
+            documents, shared, history = (
+                [even] * len(shards),
+                _begin(shards, start, shared, even),
+                [],
+            )
+        while len(history) < max_iter and float(shared.gain) > tol:
+            documents, evidence = shards.sweep(_refine_documents, [documents], shared)
             shared = _refine_words(shared, evidence)
             history.append(float(shared.log_likelihood))
+            checkpoint.offer("refinement", snapshot)
             advance()
-            if float(shared.gain) <= tol:
-                break
+        checkpoint.offer("refinement", snapshot, now=True)
     return Refined(
-        np.asarray(shared.words.value, float).T,
+        np.asarray(jax.device_get(shared.words.value), float).T,
         shards.join([factor.value for factor in documents]),
         np.array(history),
         float(shared.gain) <= tol,

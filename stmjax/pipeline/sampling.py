@@ -1,31 +1,30 @@
 """Run the posterior sampler over shards: tune, draw, and go on while the chain has not settled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from stmjax.kernels.chain import WINDOW, split_rhat, start_chain, tune_documents
 from stmjax.kernels.prior import to_proportions
-from stmjax.kernels.sampler import Evidence, Setting, Shared, move_documents, move_shared
+from stmjax.kernels.sampler import Evidence, Shared, move_documents, move_shared
+from stmjax.pipeline.checkpoint import Checkpoint
 from stmjax.pipeline.compiling import quick_jit
+from stmjax.pipeline.devices import add_up, from_leader
 from stmjax.pipeline.progress import progress
 from stmjax.pipeline.refinement import Refined
-from stmjax.pipeline.shards import Shards, add_up
-
-MAX_TOKENS = 5000
-"""Longer documents are thinned to about this, which fixes their proportions to a hundredth."""
+from stmjax.pipeline.shards import Shards
 
 SETTLED = 1.2
-"""The split R-hat below which the chain stops."""
+"""The split R-hat at which the chain stops."""
 
 _TUNING_WINDOWS = 4
 _SWEEPS = 500
 _DRAW_BUDGET = 2**25  # numbers
 
-_move_documents = quick_jit(move_documents)
+_move_documents = jax.jit(move_documents)  # runs for long enough to repay the slower compiler
 _to_proportions = quick_jit(to_proportions)
 
 
@@ -44,23 +43,22 @@ class Posterior(NamedTuple):
     has_zeros: bool
 
 
-def thin_long_documents(counts: sparse.csr_array) -> sparse.csr_array:
-    """Keep a random sample of each long document's tokens, which follows the same model.
+class _Stage(NamedTuple):
+    """A stretch of sweeps that ends in a tuning, or whose draws are kept."""
 
-    Beyond that length a document's posterior is so narrow that it would pin the topics in place.
-    """
-    lengths = counts.sum(1)
-    if lengths.max() <= MAX_TOKENS:
-        return counts
-    shares = np.repeat(np.minimum(MAX_TOKENS / lengths, 1), np.diff(counts.indptr))
-    whole, thinned = np.floor(counts.data), counts.astype(float)
-    kept = np.random.default_rng(0).binomial(whole.astype(np.int64), shares)
-    thinned.data = kept + (counts.data - whole) * shares
-    # A word with no token left would have no posterior, so it keeps one.
-    lost = np.flatnonzero((thinned.sum(0) == 0)[counts.indices] & (counts.data > 0))
-    thinned.data[lost[np.unique(counts.indices[lost], return_index=True)[1]]] = 1
-    thinned.eliminate_zeros()
-    return thinned
+    n_sweeps: int
+    kept: bool = False
+
+
+def _plan(max_iter: int) -> list[_Stage]:
+    """Tuning and a first run; then, in case they are needed, ever longer runs."""
+    n_windows = min(_TUNING_WINDOWS, max_iter // (2 * WINDOW))
+    n_sweeps = max(4, min(_SWEEPS, max_iter - n_windows * WINDOW))
+    stages = [_Stage(WINDOW)] * n_windows + [_Stage(n_sweeps, kept=True)]
+    while sum(stage.n_sweeps for stage in stages) + WINDOW + 2 * n_sweeps <= max_iter:
+        n_sweeps *= 2
+        stages += [_Stage(WINDOW), _Stage(n_sweeps, kept=True)]
+    return stages
 
 
 def _orthonormal_design(controls: np.ndarray | None, n_documents: int) -> np.ndarray:
@@ -72,48 +70,84 @@ def _orthonormal_design(controls: np.ndarray | None, n_documents: int) -> np.nda
 
 
 class _Chain:
-    """The sampler's state, spread over shards."""
+    """The sampler's state, spread over shards, and what it has recorded in this stage."""
 
-    def __init__(self, shards: Shards, start: Refined, design: np.ndarray) -> None:
-        self.shards, self.lengths = shards, shards.counts.sum(1)[:, None]
-        given: list[Any] = [start.topics, start.proportions, self.lengths, design]
+    def __init__(self, shards: Shards, start: Refined, design: np.ndarray, n_draws: int) -> None:
+        given: list[Any] = [start.topics, start.proportions, shards.counts.sum(1)[:, None], design]
         key: Any = np.zeros(2, np.uint32)
-        documents, setting, self.shared = start_chain(key, *(x.astype(np.float32) for x in given))
-        self.documents = [type(documents)(*rows) for rows in _split_all(shards, documents)]
-        self.settings = [
-            Setting(*rows, index=np.int32(index))  # type: ignore[misc, arg-type]
-            for index, rows in enumerate(_split_all(shards, setting[:-1]))
-        ]
+        documents, setting, shared = start_chain(key, *(x.astype(np.float32) for x in given))
+        self.shards, self.shared = shards, from_leader(lambda: shared)
+        self.documents, self.settings = shards.split(documents), shards.split(setting)
+        self.draws = np.zeros((n_draws, *start.proportions.shape), np.float32)
+        self.words = np.zeros(shared.words.shape)
         self.history: list[Any] = []
+        self.stage = self.n_drawn = 0
 
-    def draws(self, n_draws: int, n_sweeps: int, advance: Callable[[], None]) -> Iterator[Any]:
-        """Yield proportions at even intervals, and leave the mean topics in `self.words`."""
-        self.words = np.zeros(self.shared.words.shape)
-        for count in np.diff(np.linspace(0, n_sweeps, n_draws + 1).astype(int)):
-            for _ in range(count):
-                self.documents, evidence = self.shards.sweep(
-                    _move_documents, [self.documents, self.settings], self.shared
-                )
-                self.shared = _move_shared(self.shared, evidence)
-                self.history.append(self.shared.log_likelihood)
-                advance()
-            self.words += np.asarray(self.shared.words) / n_draws
-            shape = self.shared.prior.shape
-            yield self.shards.join([_to_proportions(d.latent, shape) for d in self.documents])
+    def snapshot(self) -> tuple[Any, ...]:
+        """All that the rest of the run depends on."""
+        by_document = self.shards.join(self.documents), self.shards.join(self.settings)
+        records = self.draws, self.words, np.array(self.history), self.stage, self.n_drawn
+        return *by_document, self.shared, *records
 
-    def reseed(self, seed: int) -> None:
-        """Draw from here on with random numbers that depend on `seed`."""
-        key = np.random.SeedSequence([seed, len(self.history)]).generate_state(2)
-        self.shared = self.shared._replace(key=jax.device_put(key))
+    def resume(self, saved: tuple[Any, ...]) -> None:
+        """Take up a snapshot."""
+        self.documents, self.settings = map(self.shards.split, saved[:2])
+        self.shared, self.draws, self.words = saved[2], saved[3].copy(), saved[4].copy()
+        self.history, self.stage, self.n_drawn = list(saved[5]), int(saved[6]), int(saved[7])
 
-    def tune(self, typical: Any) -> None:
-        """Set the masses from a stretch of the chain whose mean proportions were `typical`."""
-        tuned = map(tune_documents, self.documents, self.settings, self.shards.split(typical))
-        self.documents, self.settings = map(list, zip(*jax.device_put(list(tuned)), strict=True))
+    def compile(self) -> None:
+        """Compile a sweep's two halves side by side."""
+        own = self.documents[0], self.settings[0], self.shared
+        shapes = self.shards.call(_move_documents.eval_shape, 0, *own)[1]
+        evidence = [jax.tree.map(lambda x: np.ones(x.shape, x.dtype), shapes)] * len(self.shards)
+        tasks = (
+            lambda: self.shards.call(_move_documents, 0, *own),
+            lambda: _move_shared(self.shared, evidence),
+        )
+        self.shards.run(lambda task: task(), tasks)
 
+    def draw(self, n_sweeps: int, advance: Callable[[], None]) -> np.ndarray:
+        """The proportions after some more sweeps."""
+        for _ in range(n_sweeps):
+            by_shard = self.documents, self.settings
+            self.documents, evidence = self.shards.sweep(_move_documents, by_shard, self.shared)
+            self.shared = _move_shared(self.shared, evidence)
+            self.history.append(np.float32(self.shared.log_likelihood))
+            advance()
+        shape = np.asarray(self.shared.prior.shape)
+        return self.shards.join(
+            self.shards.run(lambda own: _to_proportions(own.latent, shape), self.documents)
+        )
 
-def _split_all(shards: Shards, arrays: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
-    return zip(*map(shards.split, arrays), strict=True)
+    def run(self, stage: _Stage, seed: int, checkpoint: Checkpoint, advance: Any) -> None:
+        """Finish the current stage. Tuning sums its draws in the first slot."""
+        if not self.n_drawn:
+            self.draws[0] = self.words[:] = 0
+        if not self.n_drawn and stage.kept:
+            # Tuning is the same for every seed, so that seeds describe the same set of topics.
+            key = np.random.SeedSequence([seed, self.stage]).generate_state(2)
+            self.shared = self.shared._replace(key=key)
+        n_draws = len(self.draws) if stage.kept else 10
+        for n_sweeps in np.diff(np.arange(n_draws + 1) * stage.n_sweeps // n_draws)[self.n_drawn :]:
+            if stage.kept:
+                self.draws[self.n_drawn] = self.draw(n_sweeps, advance)
+                self.words += np.asarray(self.shared.words) / n_draws
+            else:
+                self.draws[0] += self.draw(n_sweeps, advance) / n_draws
+            self.n_drawn += 1
+            checkpoint.offer("sampling", self.snapshot)
+
+    def tune(self) -> None:
+        """Set the masses from the tuning stage that has just ended."""
+        joined = self.shards.join(self.documents), self.shards.join(self.settings)
+        typical: Any = self.draws[0]
+        self.documents, self.settings = map(self.shards.split, tune_documents(*joined, typical))
+
+    def mixing(self) -> float:
+        """The worst topic's split R-hat, for which a sample of the documents is enough."""
+        _, n_documents, n_topics = self.draws.shape
+        covariates: Any = np.log(self.draws[:, :: 1 + n_documents // 5000] + 0.2 / n_topics)
+        return max(1.0, float(split_rhat(covariates).max()))
 
 
 def sample(
@@ -124,31 +158,35 @@ def sample(
     seed: int,
     max_iter: int,
     verbose: bool | None,
+    checkpoint: Checkpoint,
 ) -> Posterior:
-    """Sample for 900 sweeps; then, until it settles or `max_iter`, twice as long as last time."""
-    n_documents, n_topics = start.proportions.shape
-    chain = _Chain(shards, start, _orthonormal_design(controls, n_documents))
-    n_windows = min(_TUNING_WINDOWS, max_iter // (2 * WINDOW))
-    n_sweeps = max(4, min(_SWEEPS, max_iter - n_windows * WINDOW))
-    n_draws = min(100, n_sweeps, max(8, _DRAW_BUDGET // (n_documents * n_topics))) // 2 * 2
-    draws = np.empty((n_draws, n_documents, n_topics), np.float32)
+    """Sample until the chain settles, or until a longer run would pass `max_iter` sweeps."""
+    stages = _plan(max_iter)
+    first_run = next(stage.n_sweeps for stage in stages if stage.kept)
+    n_draws = min(100, first_run, max(8, _DRAW_BUDGET // start.proportions.size)) // 2 * 2
+    chain = _Chain(shards, start, _orthonormal_design(controls, len(start.proportions)), n_draws)
+    like = chain.documents[0], chain.settings[0], chain.shared, *[0] * 5
+    if saved := checkpoint.restore("sampling", like):
+        chain.resume(saved)
 
-    label = "Sampling topics"
-    while True:
-        with progress(label, n_windows * WINDOW + n_sweeps, verbose) as advance:
-            for _ in range(n_windows):
-                chain.tune(sum(chain.draws(10, WINDOW, advance)) / 10)
-            # Tuning is the same for every seed, so that seeds describe the same set of topics.
-            chain.reseed(seed)
-            for index, draw in enumerate(chain.draws(n_draws, n_sweeps, advance)):
-                draws[index] = draw
-        # A sample of the documents is enough for a pooled statistic.
-        covariates: Any = np.log(draws[:, :: 1 + n_documents // 5000] + 0.2 / n_topics)
-        mixing = float(split_rhat(covariates).max()) if n_topics > 1 else 1.0
-        label, n_windows, n_sweeps = "Sampling for longer", 1, 2 * n_sweeps
-        if mixing <= SETTLED or len(chain.history) + WINDOW + n_sweeps > max_iter:
+    ends = np.cumsum([stage.n_sweeps for stage in stages])
+    for last in [number for number, stage in enumerate(stages) if stage.kept]:
+        if last < chain.stage:
+            continue
+        label = "Sampling topics" if stages[last].n_sweeps == first_run else "Sampling for longer"
+        with progress(label, int(ends[last]), verbose) as advance:
+            advance(len(chain.history))
+            chain.compile()
+            for stage in stages[chain.stage : last]:
+                chain.run(stage, seed, checkpoint, advance)
+                chain.tune()
+                chain.stage, chain.n_drawn = chain.stage + 1, 0
+            chain.run(stages[last], seed, checkpoint, advance)
+        checkpoint.offer("sampling", chain.snapshot, now=True)
+        if (mixing := from_leader(chain.mixing)) <= SETTLED:
             break
+        chain.stage, chain.n_drawn = last + 1, 0
     # Below a power of one, zeros shade into very small proportions, and stand in for them.
-    has_zeros = float(chain.shared.prior.shape[0]) > 1 and bool((draws[-1] == 0).mean() > 0.05)
-    history = np.array(jax.device_get(chain.history), float)
-    return Posterior(chain.words.T, draws, history, mixing, has_zeros)
+    power = np.asarray(chain.shared.prior.shape)[0]
+    has_zeros = bool(power > 1 and (chain.draws[-1] == 0).mean() > 0.05)
+    return Posterior(chain.words.T, chain.draws, np.array(chain.history, float), mixing, has_zeros)

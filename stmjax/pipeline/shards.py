@@ -1,7 +1,8 @@
-"""Documents cut into shards of one shape, which the cores take side by side."""
+"""Documents cut into shards of one shape, which cores and devices take side by side."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -9,76 +10,143 @@ import numpy as np
 from scipy import sparse
 
 from stmjax.kernels.corpus import Corpus, Counts
+from stmjax.pipeline.compiling import quick_jit
+from stmjax.pipeline.devices import add_up, all_reduce, current_devices, gather, is_local
 from stmjax.pipeline.packing import choose_length, count_segments, on_cpu, pack_rows, round_up
 from stmjax.pipeline.parallel import Mapper
+from stmjax.pipeline.streaming import Matrix
 
 _DENSE_FROM = 0.2  # the share of non-zeros at which matrix products beat gathering
+_AT_ONCE = 16  # shards whose evidence is held before it is added up
+
+_add_up = quick_jit(add_up)
 
 
-def cut_documents(counts: sparse.csr_array) -> np.ndarray:
-    """Boundaries of shards with about equal work.
+def cut_documents(counts: Matrix, n_devices: int = 1) -> np.ndarray:
+    """Boundaries of shards with about equal work, the same number for each device.
 
-    The data alone decides them, so that results do not depend on the number of cores.
+    The number of cores has no say, so that results do not depend on it.
     """
     work = counts.indptr + 8 * np.arange(len(counts.indptr), dtype=np.int64)
-    n_shards = 1
+    total = int(work[-1])
     if not on_cpu():
-        n_shards = int(-(-work[-1] // 2**27))
-    elif work[-1] > 30_000:
-        n_shards = min(16, 2 * int(-(-work[-1] // 500_000)))
-    return np.unique(np.searchsorted(work, np.linspace(0, work[-1], n_shards + 1)))
+        n_shards = -(-total // 2**26)
+    elif total > 30_000:
+        # Each shard costs a pass over the vocabulary, so they grow, as far as memory should.
+        n_shards = 2 * max(min(8, -(-total // 500_000)), -(-total // 4_000_000))
+    else:
+        n_shards = 1
+    n_shards = -(-n_shards // n_devices) * n_devices
+    return np.searchsorted(work, np.linspace(0, total, n_shards + 1))
 
 
 class Shards:
-    """A count matrix, packed for sweeps. Every shard is padded with empty rows to `n_rows`."""
+    """This process's part of a count matrix, packed for sweeps and padded to `n_rows` rows each.
 
-    def __init__(self, counts: sparse.csr_array, run: Mapper) -> None:
-        self.run = run
-        self.bounds = cut_documents(counts)
-        self.n_rows = round_up(int(np.diff(self.bounds).max()))
-        self.counts = counts
-        self.packed: list[Counts] = []
+    Given a `scratch` folder, packed shards wait there instead of on their devices.
+    """
 
-    def pack(self) -> None:
-        """Put the shards on the device."""
-        blocks = [self.counts[start:stop] for start, stop in pairwise(self.bounds)]
-        for block in blocks:
-            block.resize(self.n_rows, block.shape[1])
-        if self.counts.nnz > _DENSE_FROM * np.prod(self.counts.shape, dtype=float):
-            self.packed = [jax.device_put(block.astype(np.float32).toarray()) for block in blocks]
-            return
-        sides = self._pack_side(blocks), self._pack_side(self.run(lambda b: b.T.tocsr(), blocks))
-        self.packed = list(map(Corpus, *sides))
+    def __init__(self, counts: Matrix, run: Mapper, scratch: Path | None = None) -> None:
+        self.counts, self.run, self.scratch = counts, run, scratch
+        devices = current_devices()
+        bounds = cut_documents(counts, len(devices))
+        self.n_rows = round_up(int(np.diff(bounds).max()))
+        dealt = [
+            (slice(*rows), devices[n % len(devices)]) for n, rows in enumerate(pairwise(bounds))
+        ]
+        self.numbers = [number for number, (_, device) in enumerate(dealt) if is_local(device)]
+        self.rows, self.devices = zip(*(dealt[number] for number in self.numbers), strict=True)
+        self._loaders = self._pack()
 
-    def _pack_side(self, blocks: list[sparse.csr_array]) -> list[Any]:
-        row_lengths = [np.diff(block.indptr) for block in blocks]
-        length = choose_length(np.concatenate(row_lengths))
-        n_segments = round_up(max(int(count_segments(rows, length).sum()) for rows in row_lengths))
-        shape = {"n_rows": blocks[0].shape[0], "n_segments": n_segments, "length": length}
-        return self.run(lambda block: pack_rows(block, **shape), blocks)
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def _pack(self) -> list[Callable[[], Counts]]:
+        n_words = self.counts.shape[1]
+        dense = self.counts.nnz > _DENSE_FROM * self.counts.shape[0] * n_words
+
+        def measure(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+            block = self.counts[rows]
+            return np.diff(block.indptr), np.bincount(block.indices, minlength=n_words)
+
+        by_document, by_word = map(_layout, zip(*self.run(measure, self.rows), strict=True))
+
+        def pack(number: int, rows: slice, device: Any) -> Callable[[], Counts]:
+            block = self.counts[rows]
+            indptr = np.pad(block.indptr, (0, self.n_rows - block.shape[0]), "edge")
+            arrays = block.data.astype(np.float32), block.indices, indptr
+            block = sparse.csr_array(arrays, shape=(self.n_rows, n_words))
+            packed = block.toarray() if dense else Corpus(
+                pack_rows(block, n_rows=self.n_rows, **by_document),
+                pack_rows(block.T.tocsr(), n_rows=n_words, **by_word),
+            )  # fmt: skip
+            if self.scratch is not None:
+                return _spill(packed, self.scratch / str(number), device)
+            packed = jax.device_put(packed, device)
+            return lambda: packed
+
+        return self.run(pack, self.numbers, self.rows, self.devices)
+
+    def call(self, step: Callable[..., Any], index: int, *arguments: Any) -> Any:
+        """`step(counts, *arguments)` for one shard, on its device."""
+        if self.devices[index] is not None:
+            arguments = jax.device_put(arguments, self.devices[index])
+        return step(self._loaders[index](), *arguments)
 
     def sweep(
         self, step: Callable[..., tuple[Any, Any]], by_shard: Sequence[list[Any]], *shared: Any
     ) -> tuple[list[Any], list[Any]]:
-        """Call `step(counts, *its own, *shared)` on each shard; return new states and evidence."""
-        results = self.run(lambda *own: step(*own, *shared), self.packed, *by_shard)
-        return [state for state, _ in results], [evidence for _, evidence in results]
+        """Call `step(counts, *its own, *shared)` on each shard.
 
-    def split(self, rows: np.ndarray, fill: float = 0) -> list[np.ndarray]:
-        """Cut an array with one row a document into padded shards."""
-        blocks = [rows[start:stop] for start, stop in pairwise(self.bounds)]
-        rest = [(0, 0)] * (rows.ndim - 1)
+        Returns the shards' new states, and a few parts that add up to all shards' evidence.
+        """
+        states: list[Any] = []
+        parts: dict[Any, list[Any]] = {device: [] for device in self.devices}
+
+        def take(index: int) -> tuple[Any, Any]:
+            return self.call(step, index, *(own[index] for own in by_shard), *shared)
+
+        for start in range(0, len(self), _AT_ONCE):
+            parts = {at: [_add_up(held)] if len(held) > 1 else held for at, held in parts.items()}
+            for state, evidence in self.run(take, range(len(self))[start : start + _AT_ONCE]):
+                parts[self.devices[len(states)]].append(evidence)
+                states.append(state)
+        return states, parts[None] if None in parts else [all_reduce(list(parts.values()))]
+
+    def split(self, tree: Any, fill: float = 0) -> list[Any]:
+        """Cut host arrays with one row a document into padded shards, on their devices."""
+
+        def cut(rows: slice, array: np.ndarray) -> np.ndarray:
+            widths = [(0, self.n_rows - rows.stop + rows.start)] + [(0, 0)] * (array.ndim - 1)
+            return np.pad(array[rows], widths, constant_values=fill)
+
         return [
-            np.pad(block, [(0, self.n_rows - len(block)), *rest], constant_values=fill)
-            for block in blocks
+            jax.device_put(jax.tree.map(lambda array, rows=rows: cut(rows, array), tree), device)
+            for rows, device in zip(self.rows, self.devices, strict=True)
         ]
 
-    def join(self, blocks: Sequence[Any]) -> np.ndarray:
-        """The inverse of `split`."""
-        sizes = np.diff(self.bounds)
-        return np.concatenate([np.asarray(b)[:size] for b, size in zip(blocks, sizes, strict=True)])
+    def join(self, trees: Sequence[Any]) -> Any:
+        """The inverse of `split`, over all processes."""
+        own = {
+            number: jax.tree.map(lambda x, size=rows.stop - rows.start: np.asarray(x)[:size], tree)
+            for number, rows, tree in zip(self.numbers, self.rows, trees, strict=True)
+        }
+        return jax.tree.map(lambda *blocks: np.concatenate(blocks), *gather(own))
 
 
-def add_up(evidence: Sequence[Any]) -> Any:
-    """Add the shards' pytrees in a fixed order."""
-    return jax.tree.map(lambda *parts: sum(parts[1:], parts[0]), *evidence)
+def _layout(row_lengths: Sequence[np.ndarray]) -> dict[str, Any]:
+    """A segment length and count that suit every shard."""
+    length = choose_length(np.concatenate(row_lengths))
+    most = max(int(count_segments(rows, length).sum()) for rows in row_lengths)
+    return {"length": length, "n_segments": round_up(most)}
+
+
+def _spill(packed: Counts, stem: Path, device: Any) -> Callable[[], Counts]:
+    """Write a packed shard to disk, and return what reads it back."""
+    leaves, structure = jax.tree.flatten(packed)
+    paths = [stem.with_suffix(f".{number}.npy") for number in range(len(leaves))]
+    for path, leaf in zip(paths, leaves, strict=True):
+        np.save(path, leaf)
+    return lambda: jax.device_put(
+        structure.unflatten(np.load(path, mmap_mode="r") for path in paths), device
+    )

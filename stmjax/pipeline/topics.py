@@ -1,18 +1,24 @@
 """From counts to topics, by any of the three methods."""
 
+import os
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
-from scipy import sparse
 
 from stmjax.io.memory import require_memory
 from stmjax.pipeline.anchors import start_topics
+from stmjax.pipeline.checkpoint import Checkpoint
 from stmjax.pipeline.paper import fit_as_published
 from stmjax.pipeline.parallel import workers
 from stmjax.pipeline.refinement import refine
-from stmjax.pipeline.sampling import SETTLED, sample, thin_long_documents
+from stmjax.pipeline.sampling import SETTLED, sample
 from stmjax.pipeline.shards import Shards
+from stmjax.pipeline.streaming import Matrix, StreamedCounts, in_memory, select
+from stmjax.pipeline.thinning import thin_long_documents
 
 METHODS = ("posterior", "mle", "paper")
 ANCHOR_SEARCHES = ("auto", "projection", "svm")
@@ -41,7 +47,7 @@ class TopicFit:
 
 
 def fit_topics(
-    counts: sparse.csr_array,
+    counts: Matrix,
     n_topics: int,
     *,
     method: str,
@@ -51,6 +57,7 @@ def fit_topics(
     tol: float | None = None,
     max_iter: int | None = None,
     verbose: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> TopicFit:
     """Fit topics to non-negative counts. Empty documents and unused words take no part."""
     if method not in METHODS:
@@ -59,20 +66,24 @@ def fit_topics(
         raise ValueError(f"anchors must be one of {ANCHOR_SEARCHES}, not {anchors!r}.")
     if anchors == "auto":
         anchors = "svm" if method == "paper" else "projection"
-    rows, words = counts.sum(1) > 0, counts.sum(0) > 0
-    _check_size(counts.nnz, int(rows.sum()), int(words.sum()), n_topics)
-    used = counts if rows.all() else counts[rows]
-    used = used if words.all() else used[:, words]
+    sampling, word_totals = method == "posterior", counts.sum(0)
+    used = thin_long_documents(counts) if sampling else counts
+    rows, words = used.sum(1) > 0, used.sum(0) > 0
+    streamed = isinstance(counts, StreamedCounts)
+    _check_size(0 if streamed else used.nnz, int(rows.sum()), int(words.sum()), n_topics)
+    used = select(used, rows, words)
+    restore = partial(_restore, rows=rows, words=words, frequencies=word_totals / word_totals.sum())
 
     if method == "paper":
-        topics, proportions, covariates = fit_as_published(used, n_topics, anchors, seed)
-        fit = TopicFit(topics, proportions.mean(0), has_zeros=True, covariates=covariates)
-        return _restore(fit, rows, words)
-    sampling = method == "posterior"
-    if sampling:
-        used = thin_long_documents(used)
-    with workers() as run:
-        shards = Shards(used, run)
+        whole = in_memory(used, "The paper's method, which cannot stream,")
+        topics, proportions, covariates = fit_as_published(whole, n_topics, anchors, seed)
+        return restore(TopicFit(topics, proportions.mean(0), has_zeros=True, covariates=covariates))
+
+    settings = n_topics, method, anchors, controls, seed, tol, max_iter
+    saved = Checkpoint(checkpoint, np.diff(counts.indptr).astype(int), word_totals, *settings)
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(TemporaryDirectory())) if streamed else None
+        shards = Shards(used, stack.enter_context(workers()), scratch)
         refined = refine(
             shards,
             partial(start_topics, used, n_topics, anchors),
@@ -80,11 +91,12 @@ def fit_topics(
             tol=2e-4 if tol is None else tol,
             max_iter=500 if max_iter is None or sampling else max_iter,
             verbose=verbose,
+            checkpoint=saved,
         )
         if not sampling:
             prevalence, history = refined.proportions.mean(0, dtype=float), refined.history
             fit = TopicFit(refined.topics, prevalence, history, len(history), refined.converged)
-            return _restore(fit, rows, words)
+            return restore(fit)
         posterior = sample(
             shards,
             refined,
@@ -92,6 +104,7 @@ def fit_topics(
             seed=seed,
             max_iter=4100 if max_iter is None else max_iter,
             verbose=verbose,
+            checkpoint=saved,
         )
     fit = TopicFit(
         posterior.topics,
@@ -103,7 +116,7 @@ def fit_topics(
         has_zeros=posterior.has_zeros,
         mixing=posterior.mixing,
     )
-    return _restore(fit, rows, words)
+    return restore(fit)
 
 
 def _check_size(non_zeros: int, n_documents: int, n_words: int, n_topics: int) -> None:
@@ -117,20 +130,26 @@ def _check_size(non_zeros: int, n_documents: int, n_words: int, n_topics: int) -
     require_memory(needed, f"Fitting {n_topics} topics", "Ask for fewer topics or words.")
 
 
-def _restore(fit: TopicFit, rows: np.ndarray, words: np.ndarray) -> TopicFit:
+def _restore(
+    fit: TopicFit, rows: np.ndarray, words: np.ndarray, frequencies: np.ndarray
+) -> TopicFit:
     """Order the topics, and put back the documents and words that took no part."""
     order = np.argsort(-fit.prevalence, kind="stable")
     prevalence = fit.prevalence[order] / fit.prevalence.sum()
-    topics = np.zeros((len(order), len(words)))
-    topics[:, words] = fit.topics[order] / fit.topics[order].sum(1, keepdims=True)
+    # A word so rare that thinning lost it says nothing about the topics.
+    topics = np.tile(frequencies, (len(order), 1))
+    kept = fit.topics[order]
+    topics[:, words] = kept * (frequencies[words].sum() / kept.sum(1, keepdims=True))
 
     def by_document(values: np.ndarray | None, baseline: np.ndarray) -> np.ndarray | None:
         if values is None:
             return None
+        for block in values.reshape(-1, *values.shape[-2:]):  # in place: the draws are large
+            block[:] = block[:, order]
+        if rows.all():
+            return values
         full = np.empty((*values.shape[:-2], len(rows), len(order)), values.dtype)
-        full[..., ~rows, :] = baseline
-        for new, old in enumerate(order):  # a column at a time, to hold no third copy
-            full[..., rows, new] = values[..., old]
+        full[..., rows, :], full[..., ~rows, :] = values, baseline
         return full
 
     return replace(

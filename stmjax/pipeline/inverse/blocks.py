@@ -16,9 +16,9 @@ from stmjax.kernels.dispersion import expected_information, fit_dispersion, scor
 from stmjax.kernels.inverse import Loadings, fit_loadings
 from stmjax.kernels.words import OverdispersedWords, PoissonWords, Words
 from stmjax.pipeline.compiling import quick_jit
+from stmjax.pipeline.devices import spread_map
 from stmjax.pipeline.inverse.design import Design, log_shares, pad_rows
 from stmjax.pipeline.packing import on_cpu, round_up
-from stmjax.pipeline.parallel import parallel_map
 from stmjax.solvers import SolverInfo
 
 Result = TypeVar("Result")
@@ -114,7 +114,7 @@ class Problem:
             return whole
 
         blocks = [order[start : start + size] for start in range(0, len(order), size)]
-        return jax.tree.map(join, *parallel_map(run, blocks))
+        return jax.tree.map(join, *spread_map(run, blocks))
 
     def _block_size(self, dense: bool) -> int:
         n_documents, n_columns = len(self.design.sizes), len(self.free)
