@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from stmjax.kernels.corpus import einsum
-from stmjax.solvers import SolverInfo, admm, soft_threshold
+from stmjax.solvers import Optimality, SolverInfo, admm, implicit, soft_threshold
 from stmjax.solvers.admm import Split
 
 
@@ -52,7 +52,32 @@ def solve_clime(
     size = len(fisher)
     if targets is None:
         targets = jnp.eye(size, dtype=fisher.dtype) - 1 / size
+    bounds = jnp.broadcast_to(jnp.asarray(bound, fisher.dtype), len(targets))
+    programmes = fisher, jnp.asarray(targets, fisher.dtype), bounds, tol, max_iter
+    return implicit(lambda *given: _solve(*given)[:2], _optimality)(*programmes)
 
+
+def _optimality(
+    directions: Array, fisher: Array, targets: Array, bounds: Array, _: Array, max_iter: Array
+) -> Optimality:
+    """At the optimal vertex, the binding constraints fix the entries that are not zero."""
+    # A direction that is nearly optimal may still lie on another face, so look more closely.
+    programmes = jax.lax.stop_gradient((fisher, targets, bounds))
+    vertex, _, state = _solve(*programmes, jnp.finfo(fisher.dtype).eps ** 0.65, 5 * max_iter)
+    sides = jnp.sign(state.dual[:, 1])
+
+    def errors(directions: Array, fisher: Array, targets: Array, bounds: Array, *_: Array) -> Array:
+        error = einsum("ij,rj->ri", fisher, directions) - targets
+        return abs(sides) * error - sides * bounds[:, None]
+
+    point = directions + jax.lax.stop_gradient(vertex - directions)
+    return Optimality(point, errors, state.primal[:, 0] != 0, abs(sides)[..., None] * fisher)
+
+
+def _solve(
+    fisher: Array, targets: Array, bounds: Array, tol: ArrayLike, max_iter: ArrayLike
+) -> tuple[Array, SolverInfo, Split]:
+    size = len(fisher)
     # ADMM is quickest on a matrix with an even diagonal, and eigenvalues on both sides of one.
     precision = jnp.finfo(fisher.dtype)
     diagonal = jnp.diag(fisher) + precision.tiny**0.5
@@ -74,7 +99,7 @@ def solve_clime(
     resolvent = with_eigenvalues(1 / (1 + eigenvalues**2))
     crossed = with_eigenvalues(eigenvalues / (1 + eigenvalues**2))
 
-    def solve(target: Array, bound: Array) -> tuple[Array, SolverInfo]:
+    def solve(target: Array, bound: Array) -> tuple[Array, SolverInfo, Split]:
         """ADMM on the pair of a direction and its image, in the rescaled coordinates."""
         target, widths = target * scales, bound * scales
 
@@ -112,7 +137,6 @@ def solve_clime(
 
         maps, start = (onto_graph, shrink_and_clip), jnp.zeros((2, size), fisher.dtype)
         state, info = admm(*maps, gap, start, step_size=bound / 10, tol=tol, max_iter=max_iter)
-        return repair(state.primal[0])[0] * scales / unit, info
+        return repair(state.primal[0])[0] * scales / unit, info, state
 
-    bounds = jnp.broadcast_to(jnp.asarray(bound, fisher.dtype), len(targets))
-    return jax.vmap(solve)(jnp.asarray(targets, fisher.dtype), bounds)
+    return jax.vmap(solve)(targets, bounds)

@@ -1,6 +1,7 @@
 """From a penalised fit to an estimate that intervals can be centred on."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from stmjax.kernels.corpus import einsum
 from stmjax.kernels.families import Family, get_family, map_outputs, weighted_gram
 from stmjax.kernels.glm import GLMParams, Problem, make_problem, unstack
 from stmjax.kernels.score import Instruments, Score, calibrated_score, make_instruments
-from stmjax.solvers import SolverInfo, iterate
+from stmjax.solvers import Optimality, SolverInfo, implicit, iterate
 
 
 class Debiased(NamedTuple):
@@ -188,6 +189,58 @@ class _Newton(NamedTuple):
     inverse: Array
 
 
+def _total_score(
+    point: Array,
+    problem: Problem,
+    instruments: Instruments,
+    family: Family,
+    prior: Array,
+    firth: bool,
+) -> tuple[Array, Score, Array]:
+    """The sum that the debiasing step drives to zero, its rows, and the information's inverse."""
+    score = calibrated_score(point, problem, instruments, family)
+    inverse = _invert(score.information + jnp.diag(prior.ravel()), problem, family)
+    total = score.rows.sum(0) - prior * point
+    if firth:
+        total += _firth_term(point, inverse, problem, instruments.columns[0], family)
+    return total, score, inverse
+
+
+def _optimality(fit: Debiased, *_: Any, firth: bool) -> Optimality:
+    """The total score is level across the topics, and zero in the free columns."""
+    stacked, k = fit.params.stack(), fit.params.coef.shape[-1]
+
+    def conditions(
+        point: Array,
+        problem: Problem,
+        instruments: Instruments,
+        family: Family,
+        prior: Array,
+        *_: Any,
+    ) -> Array:
+        point = point.reshape(stacked.shape)
+        total = _total_score(point, problem, instruments, family, prior, firth)[0]
+        total = total.at[:, :k].add(-total[:, :1])
+        if family.relative:
+            total = (total - total[0]).at[0].set(point.sum(0))
+        return jnp.concatenate([total.ravel(), point[:, :k].sum(1)])[None]
+
+    def value(
+        point: Array,
+        problem: Problem,
+        instruments: Instruments,
+        family: Family,
+        prior: Array,
+        y: Array,
+        *_: Any,
+    ) -> Debiased:
+        point = point.reshape(stacked.shape)
+        _, score, inverse = _total_score(point, problem, instruments, family, prior, False)
+        return _conclude(point, point, score, inverse, problem, instruments, family, y)
+
+    return Optimality(stacked.reshape(1, -1), conditions, value=value)
+
+
 def debias_fully(
     x: Float[ArrayLike, "*draws rows k"],
     y: Float[ArrayLike, "rows *outputs"],
@@ -232,17 +285,28 @@ def debias_fully(
     (1.0, True)
     """
     (problem, instruments), family = _pose(x, y, free, weights, offset), get_family(family)
-    (n_rows, n_columns), n_outputs = instruments.columns[0].shape, problem.y.shape[1]
-    zero = jnp.zeros((n_outputs, n_columns), problem.x.dtype)
+    zero = jnp.zeros((problem.y.shape[1], instruments.columns.shape[-1]), problem.x.dtype)
     prior = zero + jnp.asarray(precision, zero.dtype)
+    solve = implicit(partial(_repeat_step, firth=firth), partial(_optimality, firth=firth))
+    return solve(problem, instruments, family, prior, jnp.asarray(y), tol, max_iter)
+
+
+def _repeat_step(
+    problem: Problem,
+    instruments: Instruments,
+    family: Family,
+    prior: Array,
+    y: Array,
+    tol: Array,
+    max_iter: Array,
+    *,
+    firth: bool,
+) -> tuple[Debiased, SolverInfo]:
+    (n_rows, n_outputs), zero = problem.y.shape, jnp.zeros_like(prior)
 
     def advance(state: _Newton) -> tuple[_Newton, Array]:
         start = state.start + state.step
-        score = calibrated_score(start, problem, instruments, family)
-        inverse = _invert(score.information + jnp.diag(prior.ravel()), problem, family)
-        total = score.rows.sum(0) - prior * start
-        if firth:
-            total += _firth_term(start, inverse, problem, instruments.columns[0], family)
+        total, score, inverse = _total_score(start, problem, instruments, family, prior, firth)
         step = einsum("pq,q->p", inverse, total.ravel()).reshape(start.shape)
 
         change = einsum("ik,ck->ic", instruments.columns[0], step)

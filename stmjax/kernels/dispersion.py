@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from stmjax.kernels.corpus import einsum
 from stmjax.kernels.inverse import least_curvature
 from stmjax.kernels.words import OverdispersedWords
-from stmjax.solvers import SolverInfo, iterate
+from stmjax.solvers import Optimality, SolverInfo, implicit, iterate
 
 DISPERSION_LIMITS = 1e-6, 1e4
 
@@ -38,19 +38,44 @@ def fit_dispersion(
         The relative error allowed.
     max_iter : int
     """
-    expected = words.expected(coef.T)
+    given = words.expected(coef.T), words.counts, levels, frequencies, tol, max_iter
+    return implicit(_bisect, _optimality)(*given)
 
+
+def _slope(
+    dispersion: Array, expected: Array, counts: Array, levels: Array, frequencies: Array
+) -> Array:
+    """Of each word's log-likelihood, in the gamma's shape."""
+    shape = 1 / dispersion
+    dense = (expected - counts) / (shape + expected) - jnp.log1p(dispersion * expected)
+    sparse = frequencies * (digamma(levels + shape) - digamma(shape))
+    return dense.sum(0) + sparse.sum(0)
+
+
+def _optimality(dispersion: Array, *given: Array) -> Optimality:
+    margin = jnp.exp(given[4])  # within the tolerance of a limit, the dispersion rests on it
+    inside = (dispersion > DISPERSION_LIMITS[0] * margin) & (
+        dispersion * margin < DISPERSION_LIMITS[1]
+    )
+    return Optimality(
+        dispersion[:, None],
+        lambda point, *given: _slope(point[:, 0], *given[:4])[:, None],
+        inside[:, None],
+        value=lambda point, *_: point[:, 0],
+    )
+
+
+def _bisect(
+    expected: Array, counts: Array, levels: Array, frequencies: Array, tol: Array, max_iter: Array
+) -> tuple[Array, SolverInfo]:
     def halve(bracket: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
         low, high = bracket
         middle = jnp.sqrt(low * high)
-        shape = 1 / middle
-        dense = (expected - words.counts) / (shape + expected) - jnp.log1p(middle * expected)
-        sparse = frequencies * (digamma(levels + shape) - digamma(shape))
-        too_high = dense.sum(0) + sparse.sum(0) > 0  # the slope in the gamma's shape
+        too_high = _slope(middle, expected, counts, levels, frequencies) > 0
         low, high = jnp.where(too_high, low, middle), jnp.where(too_high, middle, high)
         return (low, high), jnp.log(high / low).max()
 
-    low, high = (jnp.full_like(words.totals, limit) for limit in DISPERSION_LIMITS)
+    low, high = (jnp.full_like(expected[0], limit) for limit in DISPERSION_LIMITS)
     (low, high), info = iterate(halve, (low, high), tol=tol, max_iter=max_iter)
     return jnp.sqrt(low * high), info
 

@@ -5,7 +5,7 @@ columns, and leaves a small lasso for accelerated proximal gradient. So the data
 times for each penalty, however badly the columns are conditioned.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,14 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from stmjax.kernels.corpus import einsum
 from stmjax.kernels.families import Family, get_family, map_outputs, weighted_gram
-from stmjax.solvers import SolverInfo, iterate, proximal_gradient, zero_sum_threshold
+from stmjax.solvers import (
+    Optimality,
+    SolverInfo,
+    implicit,
+    iterate,
+    proximal_gradient,
+    zero_sum_threshold,
+)
 
 _INNER_STEPS = 5_000
 
@@ -150,7 +157,7 @@ def _violation(coef: Array, gradient: Array, alpha: Array) -> Array:
     return (lowest.max(-1) - highest.min(-1)).max() / 2
 
 
-def _solve_path(
+def _follow_path(
     problem: Problem, family: Family, alphas: Array, tol: float | None, max_iter: int
 ) -> tuple[Float[Array, "alphas outputs columns"], SolverInfo]:
     """Follow the penalties in order; each starts from the last one's point and quadratic model."""
@@ -188,6 +195,7 @@ def _solve_path(
             target = _minimise_model(old, k, alpha, tol * coef_unit / 4)
             new, rounding = expand(length * target + (1 - length) * old.stacked)
             better = family.quadratic | (objective(new) <= objective(old) + rounding)
+            better &= jnp.isfinite(new.loss)
             model = jax.tree.map(lambda a, b: jnp.where(better, a, b), new, old)
             residual = jnp.maximum(
                 _violation(model.stacked[:, :k], model.gradient[:, :k], alpha) / coef_unit,
@@ -206,6 +214,37 @@ def _solve_path(
         zero, jnp.full((), jnp.inf, zero.dtype), zero, jnp.zeros(2 * zero.shape, y.dtype)
     )
     return jax.lax.scan(solve, start, jnp.asarray(alphas, zero.dtype))[1]
+
+
+def _optimality(
+    path: Array, problem: Problem, family: Family, alphas: Array, *_: Any
+) -> Optimality:
+    """With the signs held, the penalised gradient is level across the support, and zero beyond."""
+    k = problem.x.shape[1]
+    signs = jnp.sign(path[..., :k])
+    support = (signs != 0) | (jnp.asarray(alphas) == 0)[:, None, None]
+
+    def conditions(point: Array, problem: Problem, family: Family, alphas: Array, *_: Any) -> Array:
+        stacked, design = point.reshape(path.shape), problem.design
+        predictor = einsum("ik,ack->aic", design, stacked) + problem.offset
+        predictor = jnp.where(jnp.isfinite(family.loss(predictor, problem.y)), predictor, 0)
+        residuals = problem.weights[:, None] * family.residual(predictor, problem.y)
+        gradient = -einsum("aic,ik->ack", residuals, design) / problem.weights.sum()
+        pull = jnp.where(support, gradient[..., :k] + alphas[:, None, None] * signs, 0)
+        # Measuring against one topic of the support removes the constraint's multiplier.
+        level = jnp.take_along_axis(pull, support.argmax(-1, keepdims=True), -1)
+        free = gradient[..., k:]
+        if family.relative:  # one class's gradient follows from the rest; a level takes its place
+            free = free.at[:, 0].set(stacked[..., k:].sum(1))
+        parts = [jnp.where(support, pull - level, 0), free, stacked[..., :k].sum(-1, keepdims=True)]
+        return jnp.concatenate(parts, -1).reshape(len(path), -1)
+
+    moving = jnp.concatenate([support, jnp.ones_like(path[..., k:], bool)], -1)
+    point, moving = path.reshape(len(path), -1), moving.reshape(len(path), -1)
+    return Optimality(point, conditions, moving, value=lambda point, *_: point.reshape(path.shape))
+
+
+_solve_path = implicit(_follow_path, _optimality)
 
 
 def fit_glm(

@@ -5,7 +5,7 @@ Taddy (2015), "Distributed multinomial regression", Annals of Applied Statistics
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from stmjax.kernels.corpus import einsum
 from stmjax.kernels.words import Words
-from stmjax.solvers import SolverInfo
+from stmjax.solvers import Optimality, SolverInfo, implicit
 from stmjax.solvers.newton import Quadratic, blank_quadratic, proximal_newton
 
 
@@ -61,6 +61,32 @@ def _loadings(coef: Array, model: Quadratic) -> Loadings:
     return Loadings(coef.T, loss, gradient.T, jnp.moveaxis(model.hessian, -1, 0))
 
 
+def _minimise(
+    words: Words, penalty: Array, start: Array, model: Quadratic, tol: Array, max_iter: Array
+) -> tuple[tuple[Array, Quadratic], SolverInfo]:
+    expand = partial(_expand, words)
+    return proximal_newton(expand, penalty, start, model, tol=tol, max_iter=max_iter)
+
+
+def _optimality(fit: tuple[Array, Quadratic], words: Words, penalty: Array, *_: Any) -> Optimality:
+    """On the support, the loss's gradient balances the penalty's."""
+    coef = fit[0]
+    moving = (coef != 0) | (penalty == 0)
+
+    def balance(point: Array, words: Words, penalty: Array, *_: Any) -> Array:
+        pull = jnp.where(moving, penalty, 0) * jnp.sign(coef)
+        return jnp.where(moving, _expand(words, point.T).gradient + pull, 0).T
+
+    def value(point: Array, words: Words, *_: Any) -> tuple[Array, Quadratic]:
+        return point.T, _expand(words, point.T)
+
+    hessian = jnp.where(moving, _expand(words, coef).hessian, 0).T
+    return Optimality(coef.T, balance, moving.T, hessian, value)
+
+
+_fit = implicit(_minimise, _optimality)
+
+
 def fit_loadings(
     words: Words,
     penalty: ArrayLike,
@@ -99,13 +125,13 @@ def fit_loadings(
     3.0
     """
     zeros = jnp.zeros(words.shape, words.attributes.dtype)
-    (coef, model), info = proximal_newton(
-        partial(_expand, words),
+    (coef, model), info = _fit(
+        words,
         (zeros + jnp.asarray(penalty, zeros.dtype)).T,
         (zeros if start is None else start).T,
         blank_quadratic(zeros.T),
-        tol=tol,
-        max_iter=max_iter,
+        tol,
+        max_iter,
     )
     return _loadings(coef, model), info
 
@@ -161,12 +187,10 @@ def fit_loading_paths(
     def step(state: State, ratio: Array) -> tuple[State, tuple]:
         coef, model, largest = state
         first = jnp.isinf(largest)
-        weighted = ratio * largest / (1 + concavity * abs(coef))
-        penalty = jnp.where(is_free, 0, weighted)
+        weighted = ratio * jnp.where(first, 0, largest) / (1 + concavity * abs(coef))
+        penalty = jnp.where(is_free, 0, jnp.where(first, jnp.inf, weighted))
         allowed = jnp.where(first, tol, jnp.maximum(tol, accuracy * weighted.min(0)))
-        (coef, model), info = proximal_newton(
-            partial(_expand, words), penalty, coef, model, tol=allowed, max_iter=max_iter
-        )
+        (coef, model), info = _fit(words, penalty, coef, model, allowed, max_iter)
         fit = _loadings(coef, model)
         largest = jnp.where(first, jnp.where(is_free, 0, abs(fit.gradient.T)).max(0), largest)
         return (coef, model, largest), (fit.coef, fit.loss, fit.gradient, penalty.T, info)

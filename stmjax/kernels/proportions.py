@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from stmjax.kernels.corpus import Rows, likelihood_gradient, normalise, observed_information
-from stmjax.solvers import SolverInfo, iterate
+from stmjax.solvers import Optimality, SolverInfo, implicit, iterate
 
 _WARM_UP = 20  # EM steps, each far cheaper than a Newton step
 
@@ -48,7 +48,8 @@ def fit_proportions(
     """Maximise each document's multinomial likelihood over the simplex.
 
     EM steps lead into a primal-dual interior-point method. A document stops moving once it has
-    converged, so its result does not depend on its neighbours.
+    converged, so its result does not depend on its neighbours. The result is differentiable in
+    the topics, the counts and the smoothing.
 
     Parameters
     ----------
@@ -71,9 +72,36 @@ def fit_proportions(
     >>> [[round(float(p), 3) for p in row] for row in proportions]
     [[0.75, 0.25], [1.0, 0.0]]
     """
-    words, n_topics = jnp.asarray(topics).T, len(topics)
+    words = jnp.asarray(topics).T
     if tol is None:
         tol = 1e-9 if words.dtype == jnp.float64 else 1e-5
+    return implicit(_solve, _optimality)(counts, words, smoothing, tol, max_iter)
+
+
+def _optimality(
+    proportions: Array, counts: Rows, words: Array, smoothing: Array, *_: Array
+) -> Optimality:
+    """Every topic that is present gains as much from more weight as the document has tokens."""
+    present, n_topics = proportions > 0, proportions.shape[1]
+
+    def gains(proportions: Array, counts: Rows, words: Array, smoothing: Array, *_: Array) -> Array:
+        gradient = likelihood_gradient(counts, proportions, words)[1]
+        total = (proportions * gradient).sum(1, keepdims=True) + n_topics * smoothing
+        return jnp.where(
+            present, gradient + smoothing / jnp.where(present, proportions, 1) - total, 0
+        )
+
+    information = observed_information(counts, proportions, words)
+    barrier = smoothing / jnp.where(present, proportions, 1) ** 2
+    hessian = information + barrier[..., None] * jnp.eye(n_topics, dtype=words.dtype)
+    moving = present & information.any((1, 2))[:, None]
+    return Optimality(proportions, gains, moving, jnp.where(present[..., None], -hessian, 0))
+
+
+def _solve(
+    counts: Rows, words: Array, smoothing: Array, tol: Array, max_iter: Array
+) -> tuple[Array, SolverInfo]:
+    n_topics = words.shape[1]
 
     def warm_up(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         expected = state[0] * likelihood_gradient(counts, state[0], words)[1]
