@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 
 from stmjax.estimators.columns import check_alignment, read_labels, read_weights
 from stmjax.estimators.supervised import SupervisedTopicModel
@@ -69,6 +70,11 @@ class SupervisedTopicClassifier(ClassifierMixin, SupervisedTopicModel):
         self.max_iter = max_iter
         self.random_state = random_state
         self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True  # scikit-learn's test data are not counts
+        return tags
 
     def fit(
         self,

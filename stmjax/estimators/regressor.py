@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils import Tags
 
 from stmjax.estimators.columns import check_alignment, read_exposure, read_response, read_weights
 from stmjax.estimators.supervised import SupervisedTopicModel
@@ -94,6 +95,11 @@ class SupervisedTopicRegressor(RegressorMixin, SupervisedTopicModel):
         self.max_iter = max_iter
         self.random_state = random_state
         self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = True  # scikit-learn's test data are not counts
+        return tags
 
     def fit(
         self,

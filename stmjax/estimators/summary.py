@@ -165,6 +165,10 @@ def interval_cautions(model: Any, target: int) -> list[str]:
             "effects' sizes only from below, and their intervals are open-ended. Predictions are "
             "not affected. Fewer topics or more documents may close the intervals."
         )
+        if len(_class_names(model, target)) - len(unbounded) > 1:
+            cautions[-1] += (
+                " The table measures classes against the average of those not named here."
+            )
     unknown = np.isinf(np.atleast_2d(fit.intervals.std_errors)).any(0)
     unknown[: model.n_components_] &= model.n_components_ > 1
     if unknown.any():

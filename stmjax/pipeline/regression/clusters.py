@@ -45,7 +45,11 @@ class Sandwich(NamedTuple):
 
 
 def cluster_sandwich(
-    design: np.ndarray, curvature: np.ndarray, scores: np.ndarray, groups: np.ndarray
+    design: np.ndarray,
+    curvature: np.ndarray,
+    scores: np.ndarray,
+    groups: np.ndarray,
+    contrasts: np.ndarray,
 ) -> Sandwich:
     """Add up the clusters' scores, having undone the fit's shrinking of their residuals.
 
@@ -55,6 +59,7 @@ def cluster_sandwich(
     curvature : (rows, outputs, outputs), weighted
     scores : (rows, outputs * columns), weighted
     groups : (rows,) integers
+    contrasts : (parameters, parameters), the combinations that will be reported
     """
     (n_rows, n_columns), n_outputs, size = design.shape, curvature.shape[1], scores.shape[1]
     weighted = (curvature[:, c, :, None] * design[:, None] for c in range(n_outputs))
@@ -63,7 +68,7 @@ def cluster_sandwich(
     )
     kept = values > 1e-12 * values[-1]
     whiten, colour = (vectors[:, kept] * values[kept] ** power for power in (-0.5, 0.5))
-    by_output = whiten.reshape(n_outputs, n_columns, -1)
+    by_output, contrasts = whiten.reshape(n_outputs, n_columns, -1), contrasts @ whiten
     intercepts = slice(n_columns - 1, None, n_columns)
 
     few, projections, order = len(np.unique(groups)) <= _FEW_CLUSTERS, [], []
@@ -85,7 +90,7 @@ def cluster_sandwich(
         total += (extra[:, None] @ block)[:, 0] @ colour.T
         meat += total.T @ total
 
-        loadings = (block.reshape(-1, block.shape[-1]) @ whiten.T).reshape(*left.shape, size)
+        loadings = (block.reshape(-1, block.shape[-1]) @ contrasts.T).reshape(*left.shape, size)
         share = (left[:, :, None] * loadings**2).sum(1)
         shares += share.sum(0)
         squares += (share**2).sum(0)
@@ -100,6 +105,6 @@ def cluster_sandwich(
         parts = Projections(*map(np.concatenate, zip(*projections, strict=True)))
         renumbered = np.argsort(np.concatenate(order))[np.unique(groups, return_inverse=True)[1]]
         ratio = effect_ratio(scores[:, intercepts], curvature, renumbered, parts.effects)
-        df, correction = calibrate(parts, whiten, ratio)
-    visible = shares / np.maximum((whiten**2).sum(1), 1e-300)
+        df, correction = calibrate(parts, contrasts, ratio)
+    visible = shares / np.maximum((contrasts**2).sum(1), 1e-300)
     return Sandwich(meat, np.maximum(df, 0.5), correction, visible)

@@ -73,11 +73,11 @@ def _critical_values(loadings: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def calibrate(
-    parts: Projections, whiten: np.ndarray, ratio: float
+    parts: Projections, contrasts: np.ndarray, ratio: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each parameter's degrees of freedom, and the factor for its variance."""
     n_groups, loadings, weights, corrections = len(parts.effects), [], [], []
-    for parameter, direction in enumerate(whiten):
+    for parameter, direction in enumerate(contrasts):
         scores, shares = parts.scores[:, parameter], parts.shares[:, parameter]
         # What each cluster's effect adds to each cluster's score, and to the estimate.
         to_scores = -np.tensordot(scores, parts.effects, (1, 2))

@@ -54,7 +54,7 @@ class Lasso:
         return covariates @ self.coef.T + (controls @ self.control_coef.T + self.intercept)
 
 
-def _assign_folds(sample: Sample, n_folds: int, seed: int) -> np.ndarray:
+def assign_folds(sample: Sample, n_folds: int, seed: int) -> np.ndarray:
     """Each row's fold. Groups stay whole; without them, every class is spread over the folds."""
     n_rows = len(sample.rows)
     folds = np.empty(n_rows, int)
@@ -90,7 +90,7 @@ def search_path(
         # With few rows to a column, the path's far end only interpolates the noise.
         few_rows = len(x) < 2 * x.shape[1]
         alphas = largest * np.geomspace(1, _SMALLEST_ALPHA * (10 if few_rows else 1), N_ALPHAS)
-        folds = _assign_folds(sample, n_folds, seed)
+        folds = assign_folds(sample, n_folds, seed)
         held_out = np.vstack([held_out, folds == np.unique(folds)[:, None]])
     else:
         last = alpha / sample.y_scale
