@@ -1,5 +1,7 @@
 """Topic regression for classes."""
 
+import os
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -24,7 +26,7 @@ class SupervisedTopicClassifier(ClassifierMixin, SupervisedTopicModel):
     ----------
     n_components, method, alpha, offset, cv
         As for `SupervisedTopicRegressor`.
-    anchors, vectorizer, tol, max_iter, random_state, verbose
+    anchors, vectorizer, tol, max_iter, random_state, verbose, device, checkpoint
         As for `TopicModel`.
 
     Attributes
@@ -46,7 +48,7 @@ class SupervisedTopicClassifier(ClassifierMixin, SupervisedTopicModel):
 
     def __init__(
         self,
-        n_components: int = 10,
+        n_components: int | str | Sequence[int] = 10,
         *,
         method: str = "posterior",
         alpha: float | None = None,
@@ -58,6 +60,8 @@ class SupervisedTopicClassifier(ClassifierMixin, SupervisedTopicModel):
         max_iter: int | None = None,
         random_state: Any = 0,
         verbose: bool | None = None,
+        device: str | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         self.n_components = n_components
         self.method = method
@@ -70,6 +74,8 @@ class SupervisedTopicClassifier(ClassifierMixin, SupervisedTopicModel):
         self.max_iter = max_iter
         self.random_state = random_state
         self.verbose = verbose
+        self.device = device
+        self.checkpoint = checkpoint
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,5 +1,7 @@
 """Topic regression for numbers and counts."""
 
+import os
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -20,8 +22,9 @@ class SupervisedTopicRegressor(RegressorMixin, SupervisedTopicModel):
 
     Parameters
     ----------
-    n_components : int, default=10
-        The number of topics.
+    n_components : int, "auto" or list of int, default=10
+        The number of topics. With `"auto"` or a list, held-out documents choose it. The response
+        has no say, so that the intervals stay valid.
     method : {"posterior", "mle", "paper"}, default="posterior"
         `"posterior"` gives intervals for the effect of the true proportions. `"mle"` is faster, and
         its intervals are for the estimated proportions. `"paper"` reproduces Wu, Zhang and Cai.
@@ -34,7 +37,7 @@ class SupervisedTopicRegressor(RegressorMixin, SupervisedTopicModel):
         absent topics and it fits clearly better.
     cv : int, default=5
         The number of folds.
-    anchors, vectorizer, tol, max_iter, random_state, verbose
+    anchors, vectorizer, tol, max_iter, random_state, verbose, device, checkpoint
         As for `TopicModel`.
 
     Attributes
@@ -69,7 +72,7 @@ class SupervisedTopicRegressor(RegressorMixin, SupervisedTopicModel):
 
     def __init__(
         self,
-        n_components: int = 10,
+        n_components: int | str | Sequence[int] = 10,
         *,
         method: str = "posterior",
         family: str | Family = "gaussian",
@@ -82,6 +85,8 @@ class SupervisedTopicRegressor(RegressorMixin, SupervisedTopicModel):
         max_iter: int | None = None,
         random_state: Any = 0,
         verbose: bool | None = None,
+        device: str | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         self.n_components = n_components
         self.method = method
@@ -95,6 +100,8 @@ class SupervisedTopicRegressor(RegressorMixin, SupervisedTopicModel):
         self.max_iter = max_iter
         self.random_state = random_state
         self.verbose = verbose
+        self.device = device
+        self.checkpoint = checkpoint
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,5 +1,6 @@
 """The table that answers the user's question, as text, HTML or a DataFrame."""
 
+import os
 import textwrap
 from dataclasses import dataclass
 from html import escape
@@ -8,10 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stmjax.io.export import format_csv, write_csv
+from stmjax.io.typeset import escape_latex, escape_markdown, latex_table, markdown_table, write_text
 from stmjax.pipeline.regression import Intervals, Regression
+from stmjax.pipeline.regression.contrasts import ADJUSTMENTS, adjust_topics
 
 _WIDTH = 100
-_SCALES = {
+_TEXT_COLUMNS = ("term", "words")
+SCALES = {
     "gaussian": "the response",
     "poisson": "the log of the expected count",
     "binomial": "the log odds",
@@ -57,6 +62,34 @@ class Summary:
         """The numbers, unrounded: a row for each response, class and term, topics in order."""
         return self.frame.copy()
 
+    def to_csv(self, path: str | os.PathLike[str] | None = None) -> str:
+        """`to_frame()` as CSV, which is also written to `path` if one is given."""
+        if path is not None:
+            write_csv(self.frame, path)
+        return format_csv(self.frame)
+
+    def to_markdown(self, path: str | os.PathLike[str] | None = None) -> str:
+        """The printed tables and notes as Markdown, which is also written to `path` if given."""
+        blocks = [f"**{escape_markdown(self.title)}**"]
+        for section in self.sections:
+            table = markdown_table(section.cells, _TEXT_COLUMNS).rstrip()
+            blocks += [
+                escape_markdown(section.heading),
+                table,
+                *map(escape_markdown, section.notes),
+            ]
+        blocks += map(escape_markdown, self.notes)
+        return write_text("\n\n".join(filter(None, blocks)) + "\n", path)
+
+    def to_latex(self, path: str | os.PathLike[str] | None = None) -> str:
+        """The same as LaTeX tables, for a document that uses booktabs and tabularx."""
+        tables = []
+        for section in self.sections:
+            caption = f"{section.heading}: {self.title}" if section.heading else self.title
+            notes = section.notes + self.notes * (section is self.sections[-1])
+            tables.append(latex_table(section.cells, _TEXT_COLUMNS, caption, notes))
+        return write_text("\n".join(tables) or escape_latex(" ".join(self.notes)) + "\n", path)
+
     def __repr__(self) -> str:
         blocks = [self.title]
         for section in self.sections:
@@ -73,10 +106,6 @@ class Summary:
         return f"<div>{''.join(parts)}</div>"
 
 
-def _is_text(column: str) -> bool:
-    return column in ("term", "words")
-
-
 def _wrap(notes: list[str]) -> list[str]:
     return [textwrap.fill(note, _WIDTH) for note in notes]
 
@@ -85,14 +114,14 @@ def _align(cells: pd.DataFrame) -> list[str]:
     columns = []
     for name, values in cells.items():
         width = max(map(len, [name, *values]))
-        pad = str.ljust if _is_text(name) else str.rjust
+        pad = str.ljust if name in _TEXT_COLUMNS else str.rjust
         columns.append([pad(text, width) for text in [name, *values]])
     header, *rows = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
     return [header, "-" * min(max(map(len, [header, *rows])), _WIDTH), *rows]
 
 
 def _html_table(cells: pd.DataFrame) -> str:
-    sides = ["left" if _is_text(name) else "right;white-space:nowrap" for name in cells]
+    sides = ["left" if name in _TEXT_COLUMNS else "right;white-space:nowrap" for name in cells]
 
     def row(tag: str, texts: Any) -> str:
         pairs = zip(sides, texts, strict=True)
@@ -103,16 +132,8 @@ def _html_table(cells: pd.DataFrame) -> str:
     return f"<table><thead>{row('th', cells.columns)}</thead><tbody>{body}</tbody></table>"
 
 
-def _topic_frame(model: Any, n_words: int) -> pd.DataFrame:
-    if n_words < 1:
-        raise ValueError(f"n_words must be at least one, not {n_words}.")
-    likeliest = np.argsort(-model.components_, axis=1, kind="stable")[:, :n_words]
-    gap = ", " if any(" " in word for word in model.vocabulary_[likeliest].flat) else " "
-    words = [
-        gap.join(model.vocabulary_[columns[topic[columns] > 0]])
-        for columns, topic in zip(likeliest, model.components_, strict=True)
-    ]
-    terms = model.get_feature_names_out()
+def _topic_frame(model: Any, n_words: int, by: str) -> pd.DataFrame:
+    terms, words = model.topic_names_, model._word_lists(n_words, by)
     return pd.DataFrame({"term": terms, "prevalence": model.prevalence_, "words": words})
 
 
@@ -130,18 +151,19 @@ def _fit_notes(model: Any) -> list[str]:
     return [f"{mixing}The chain had settled after {model.n_iter_:,} sweeps."] * bool(mixing)
 
 
-def _percentages(shares: pd.Series) -> list[str]:
+def percentages(shares: pd.Series) -> list[str]:
+    """Shares as text; blank where there is none."""
     return ["" if np.isnan(share) else f"{share:.1%}" for share in shares]
 
 
-def summarise_topics(model: Any, n_words: int) -> Summary:
+def summarise_topics(model: Any, n_words: int, by: str) -> Summary:
     """The table of a model without a response."""
-    frame = _topic_frame(model, n_words)
-    cells = frame.assign(prevalence=_percentages(frame["prevalence"]))
+    frame = _topic_frame(model, n_words, by)
+    cells = frame.assign(prevalence=percentages(frame["prevalence"]))
     return Summary(_title(model), [Section("", cells, [])], _fit_notes(model), frame)
 
 
-def _class_names(model: Any, target: int) -> list[Any]:
+def class_names(model: Any, target: int) -> list[Any]:
     """What each of a response's rows of coefficients is for."""
     if not hasattr(model, "classes_"):
         return [None]
@@ -156,7 +178,7 @@ def interval_cautions(model: Any, target: int) -> list[str]:
         return []
     cautions, unbounded = [], np.flatnonzero(fit.intervals.unbounded)
     if len(unbounded):
-        names = [repr(_class_names(model, target)[output]) for output in unbounded]
+        names = [repr(class_names(model, target)[output]) for output in unbounded]
         what = (
             f"{', '.join(names)} from the rest" if hasattr(model, "classes_") else "the responses"
         )
@@ -165,7 +187,7 @@ def interval_cautions(model: Any, target: int) -> list[str]:
             "effects' sizes only from below, and their intervals are open-ended. Predictions are "
             "not affected. Fewer topics or more documents may close the intervals."
         )
-        if len(_class_names(model, target)) - len(unbounded) > 1:
+        if len(class_names(model, target)) - len(unbounded) > 1:
             cautions[-1] += (
                 " The table measures classes against the average of those not named here."
             )
@@ -182,12 +204,17 @@ def interval_cautions(model: Any, target: int) -> list[str]:
     return cautions
 
 
-def _numbers(values: np.ndarray, std_error: float) -> list[str]:
+def round_together(values: np.ndarray, std_error: float, sign: str = "-") -> list[str]:
     """Round to about two digits of the standard error."""
     decimals = int(1 - np.floor(np.log10(std_error))) if 0 < std_error < np.inf else 3
     if not -6 <= decimals <= 6:
-        return [f"{value:z.3g}" for value in values]
-    return [f"{value:z.{max(decimals, 0)}f}" for value in values]
+        return [f"{value:{sign}z.3g}" for value in values]
+    return [f"{value:{sign}z.{max(decimals, 0)}f}" for value in values]
+
+
+def format_p(p: float) -> str:
+    """A p-value as journals print it; blank where there is none."""
+    return "" if np.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def _cells(rows: pd.DataFrame, level: float) -> pd.DataFrame:
@@ -197,16 +224,17 @@ def _cells(rows: pd.DataFrame, level: float) -> pd.DataFrame:
     # Topics share their units, and so their decimals; each control has its own.
     scales = rows["std_error"].where(rows["kind"] == "control", topics["std_error"].median())
     figures = rows[["coef", "lower", "upper"]].to_numpy()
-    coef, lower, upper = zip(*map(_numbers, figures, scales), strict=True)
+    coef, lower, upper = zip(*map(round_together, figures, scales), strict=True)
     left, right = max(map(len, lower)), max(map(len, upper))
     columns = {
         "term": rows["term"].tolist(),
-        "share": _percentages(rows["prevalence"]),
+        "share": percentages(rows["prevalence"]),
         "coef": coef,
         f"{100 * level:g}% interval": [
             f"[{low:>{left}}, {high:>{right}}]" for low, high in zip(lower, upper, strict=True)
         ],
-        "p": ["<0.001" if p < 0.001 else f"{p:.3f}" for p in rows["p_value"]],
+        "p": list(map(format_p, rows["p_value"])),
+        "adj. p": list(map(format_p, rows["p_adjusted"])),
         "words": rows["words"].tolist(),
     }
     return pd.DataFrame(columns)
@@ -218,7 +246,7 @@ def _response_notes(fit: Regression, intervals: Intervals) -> list[str]:
         if fit.offset
         else "the paper's: log(proportion), and 0 where a topic is absent"
     )
-    scale = _SCALES.get(fit.family, "the linear predictor")
+    scale = SCALES.get(fit.family, "the linear predictor")
     notes = [
         f"The covariate is {covariate}. A coefficient is the change in {scale} as its covariate "
         "rises by one; the topics' coefficients sum to zero."
@@ -233,24 +261,27 @@ def _response_notes(fit: Regression, intervals: Intervals) -> list[str]:
 
 
 def summarise_regressions(
-    model: Any, all_intervals: list[Intervals], level: float, n_words: int
+    model: Any, all_intervals: list[Intervals], level: float, n_words: int, by: str, adjust: str
 ) -> Summary:
     """The table of a regressor or a classifier."""
-    terms = _topic_frame(model, n_words).assign(kind="topic")
+    terms = _topic_frame(model, n_words, by).assign(kind="topic")
     if model.controls_.names:
         controls = pd.DataFrame({"term": model.controls_.names, "words": "", "kind": "control"})
         terms = pd.concat([terms, controls], ignore_index=True)
 
     frames, sections = [], []
     for target, (fit, intervals) in enumerate(zip(model.regressions_, all_intervals, strict=True)):
-        name, classes = model.target_names_[target], _class_names(model, target)
+        name, classes = model.target_names_[target], class_names(model, target)
         ends = intervals.conf_int(level=level)
+        adjusted = np.full(intervals.estimate.shape, np.nan)
+        adjusted[..., : model.n_components_] = adjust_topics(intervals, model.n_components_, adjust)
         figures = {
             "coef": intervals.estimate,
             "std_error": intervals.std_errors,
             "lower": ends[..., 0],
             "upper": ends[..., 1],
             "p_value": intervals.pvalues,
+            "p_adjusted": adjusted,
             "df": intervals.df,
             "penalised_coef": np.concatenate([fit.lasso.coef, fit.lasso.control_coef], -1),
         }
@@ -267,5 +298,6 @@ def summarise_regressions(
             last = output == len(classes) - 1
             notes = _response_notes(fit, intervals) + interval_cautions(model, target)
             sections.append(Section(heading, _cells(rows, level), notes * last))
-    notes = [_ABOUT[model.method_], *_fit_notes(model)]
+    adjustment = f"adj. p allows for testing all of a response's topics ({ADJUSTMENTS[adjust]})."
+    notes = [_ABOUT[model.method_], adjustment, *_fit_notes(model)]
     return Summary(_title(model), sections, notes, pd.concat(frames, ignore_index=True))

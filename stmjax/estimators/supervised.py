@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from stmjax.estimators.columns import check_alignment, read_exposure, read_groups, read_weights
 from stmjax.estimators.controls import check_independent, fit_controls
 from stmjax.estimators.documents import DataWarning
+from stmjax.estimators.effects import EffectsMixin
 from stmjax.estimators.summary import Summary, interval_cautions, summarise_regressions
 from stmjax.estimators.topic_model import BaseTopicModel
 from stmjax.kernels.families import Family
@@ -47,7 +48,7 @@ def _interval_result(name: str, part: str, doc: str) -> property:
     return property(get, doc=doc)
 
 
-class SupervisedTopicModel(BaseTopicModel):
+class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
     """Regresses responses on topics. `SupervisedTopicRegressor` documents it."""
 
     alpha: float | None
@@ -84,9 +85,16 @@ class SupervisedTopicModel(BaseTopicModel):
         """Numeric responses, NaN where missing or not `usable`, and their families."""
         raise NotImplementedError
 
-    def _fit(  # type: ignore[override]
-        self, documents: Any, y: Any, controls: Any, groups: Any, sample_weight: Any, exposure: Any
-    ) -> None:
+    def _read_inputs(
+        self,
+        documents: Any,
+        y: Any,
+        controls: Any = None,
+        groups: Any = None,
+        sample_weight: Any = None,
+        exposure: Any = None,
+    ) -> tuple[sparse.csr_array, list[Sample], np.ndarray]:
+        """The counts, each response's labelled rows, and the controls' design."""
         counts = self._fit_documents(documents)
         n_documents = counts.shape[0]
         columns = {"groups": groups, "sample_weight": sample_weight, "exposure": exposure}
@@ -113,9 +121,16 @@ class SupervisedTopicModel(BaseTopicModel):
         ]
         for sample in samples:
             check_independent(design[sample.rows], self.controls_.names)
+        return counts, samples, design
 
+    def _read_for_search(self, *args: Any, **kwargs: Any) -> tuple[sparse.csr_array, list[Sample]]:
+        return self._read_inputs(*args, **kwargs)[:2]
+
+    def _fit(self, *inputs: Any) -> None:  # type: ignore[override]
+        counts, samples, design = self._read_inputs(*inputs)
+        self.control_means_ = design.mean(0)
         standardised = (design - design.mean(0)) / design.std(0) if design.size else None
-        self._fit_regressions(counts, self._fit_topics(counts, standardised), samples)
+        self._fit_regressions(counts, self._fit_topics(counts, standardised, samples), samples)
         self._warn_of_regressions()
 
     def _fit_regressions(
@@ -231,12 +246,21 @@ class SupervisedTopicModel(BaseTopicModel):
         """The same for the controls, in the order of `controls_.names`."""
         return self._gather_intervals(lambda fit: fit.conf_int(level=level), "controls")
 
-    def summary(self, *, level: float = 0.95, n_words: int = 8) -> Summary:
-        """Each topic's likeliest words beside its coefficient, interval and p-value.
+    def summary(
+        self,
+        *,
+        level: float = 0.95,
+        n_words: int = 8,
+        by: str = "probability",
+        adjust: str = "holm",
+    ) -> Summary:
+        """Each topic's words beside its coefficient, interval and p-value.
+
+        `by` ranks the words as in `top_words`; `adjust` is the method of `adjusted_pvalues`.
 
         Returns
         -------
         Summary
             Aligned text when printed, HTML in a notebook; `to_frame()` gives a DataFrame.
         """
-        return summarise_regressions(self, self._intervals(), level, n_words)
+        return summarise_regressions(self, self._intervals(), level, n_words, by, adjust)

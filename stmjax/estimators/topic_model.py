@@ -1,32 +1,41 @@
 """Topics without a response, and what all three topic estimators share."""
 
+import os
 import warnings
+from collections.abc import Sequence
 from copy import copy
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
+from stmjax.estimators.choosing import read_candidates, search_table
 from stmjax.estimators.documents import DocumentsMixin
+from stmjax.estimators.reading import ReadingMixin
 from stmjax.estimators.saving import SaveMixin
 from stmjax.estimators.summary import Summary, summarise_topics
+from stmjax.pipeline.checkpoint import removing_checkpoints
 from stmjax.pipeline.covariates import infer_both
+from stmjax.pipeline.devices import from_leader, use_devices
+from stmjax.pipeline.regression import Sample
+from stmjax.pipeline.streaming import blocks
 from stmjax.pipeline.topics import METHODS, TopicFit, fit_topics
 
 _ENTRIES_AT_ONCE = 50_000
 
 
-class BaseTopicModel(DocumentsMixin, SaveMixin, TransformerMixin, BaseEstimator):
+class BaseTopicModel(DocumentsMixin, ReadingMixin, SaveMixin, TransformerMixin, BaseEstimator):
     """Fits topics and finds proportions. `TopicModel` documents the parameters and attributes."""
 
     def __init__(
         self,
-        n_components: int = 10,
+        n_components: int | str | Sequence[int] = 10,
         *,
         method: str = "posterior",
         anchors: str = "auto",
@@ -35,6 +44,8 @@ class BaseTopicModel(DocumentsMixin, SaveMixin, TransformerMixin, BaseEstimator)
         max_iter: int | None = None,
         random_state: Any = 0,
         verbose: bool | None = None,
+        device: str | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         self.n_components = n_components
         self.method = method
@@ -44,6 +55,8 @@ class BaseTopicModel(DocumentsMixin, SaveMixin, TransformerMixin, BaseEstimator)
         self.max_iter = max_iter
         self.random_state = random_state
         self.verbose = verbose
+        self.device = device
+        self.checkpoint = checkpoint
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "components_")
@@ -57,27 +70,81 @@ class BaseTopicModel(DocumentsMixin, SaveMixin, TransformerMixin, BaseEstimator)
         draft = copy(self)
         for name in [name for name in vars(draft) if name.endswith("_")]:
             delattr(draft, name)
-        draft._fit(*args, **kwargs)
+        with use_devices(self.device), removing_checkpoints():
+            draft._fit(*args, **kwargs)
         self.__dict__ = vars(draft)
         return self
 
     def _check_parameters(self) -> None:
-        check_scalar(self.n_components, "n_components", Integral, min_val=1)
+        read_candidates(self.n_components)
         if self.method not in METHODS:
             raise ValueError(f"method must be one of {METHODS}, not {self.method!r}.")
+        if self.checkpoint is not None and not isinstance(self.random_state, Integral):
+            raise ValueError("A checkpoint can resume only a repeatable fit: set random_state=0.")
         if self.tol is not None:
             check_scalar(self.tol, "tol", Real, min_val=0)
         if self.max_iter is not None:
             check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
 
-    def _fit_topics(self, counts: sparse.csr_array, controls: np.ndarray | None = None) -> TopicFit:
+    def _choose_n_topics(self, counts: sparse.csr_array, samples: Sequence[Sample]) -> int:
+        candidates = read_candidates(self.n_components)
+        if candidates is not None and np.ndim(self.n_components) == 0:
+            return candidates[0]
+        self.search_ = search_table(self, counts, candidates, samples)
+        return int(self.search_["n_components"][self.search_["chosen"]].item())
+
+    def _read_for_search(self, documents: Any, y: Any) -> tuple[sparse.csr_array, list[Sample]]:
+        return self._fit_documents(documents), []
+
+    def search_components(
+        self, documents: Any, y: Any = None, *, candidates: Any = "auto", **columns: Any
+    ) -> pd.DataFrame:
+        """Compare numbers of topics, without fitting or changing this model.
+
+        Parameters
+        ----------
+        documents, y, **columns
+            What `fit` takes. Without `y` there is no prediction error.
+        candidates : list of int or "auto", default="auto"
+
+        Returns
+        -------
+        DataFrame
+            For each `n_components`: the `held_out_likelihood` per token in document completion and
+            its `gain` over word frequencies alone; the mean `coherence` and `exclusivity`; the
+            cross-validated `prediction_error` (mean squared error, or deviance); and whether it is
+            the one `chosen`. `stmjax.report.plot_search` draws it.
+
+        Examples
+        --------
+        >>> from stmjax.datasets import make_corpus
+        >>> counts = make_corpus(300, 200, 4, random_state=0).counts
+        >>> TopicModel().search_components(counts, candidates=[2, 4, 8])["chosen"].tolist()
+        [False, True, False]
+        """
+        draft = clone(self).set_params(n_components=candidates)
+        draft._check_parameters()
+        if y is None and columns:
+            raise ValueError(f"{', '.join(columns)} would enter the regression, which needs y.")
+        read = BaseTopicModel._read_for_search if y is None else type(self)._read_for_search
+        counts, samples = read(draft, documents, y, **columns)
+        with use_devices(self.device, local=True):
+            return search_table(draft, counts, read_candidates(candidates), samples)
+
+    def _fit_topics(
+        self,
+        counts: sparse.csr_array,
+        controls: np.ndarray | None = None,
+        samples: Sequence[Sample] = (),
+    ) -> TopicFit:
         # Sampling tokens, or splitting them, needs whole ones.
         self.method_ = self.method if self.whole_counts_ else "mle"
         generator, given = check_random_state(self.random_state), self.random_state
-        self.seed_ = int(given if isinstance(given, Integral) else generator.randint(2**31 - 1))
+        seed = given if isinstance(given, Integral) else generator.randint(2**31 - 1)
+        self.seed_ = from_leader(lambda: int(seed))
         fit = fit_topics(
             counts,
-            int(self.n_components),
+            self._choose_n_topics(counts, samples),
             method=self.method_,
             anchors=self.anchors,
             controls=controls,
@@ -85,6 +152,7 @@ class BaseTopicModel(DocumentsMixin, SaveMixin, TransformerMixin, BaseEstimator)
             tol=self.tol,
             max_iter=self.max_iter,
             verbose=self.verbose,
+            checkpoint=self.checkpoint,
         )
         self.components_, self.prevalence_ = fit.topics, fit.prevalence
         self.n_components_, self.n_documents_ = len(fit.topics), counts.shape[0]
@@ -104,9 +172,10 @@ class BaseTopicModel(DocumentsMixin, SaveMixin, TransformerMixin, BaseEstimator)
 
     def _infer(self, counts: sparse.csr_array, offset: float) -> tuple[np.ndarray, np.ndarray]:
         """Proportions, and the covariates that go with them."""
-        return infer_both(
-            counts, self.components_, self.prevalence_, method=self.method_, offset=offset
-        )
+        with use_devices(self.device, local=True):
+            return infer_both(
+                counts, self.components_, self.prevalence_, method=self.method_, offset=offset
+            )
 
     def _transform_offset(self) -> float:
         return self._default_offset()
@@ -126,7 +195,7 @@ class BaseTopicModel(DocumentsMixin, SaveMixin, TransformerMixin, BaseEstimator)
         return self._infer(self._read_documents(documents), self._transform_offset())[0]
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The headings of `transform`'s columns: `topic0`, `topic1`, ..."""
+        """The headings of `transform`'s columns, which are `topic_names_`."""
         check_is_fitted(self)
         if input_features is not None and self.vectorizer_ is None:
             known = getattr(self, "feature_names_in_", input_features)
@@ -137,7 +206,7 @@ class BaseTopicModel(DocumentsMixin, SaveMixin, TransformerMixin, BaseEstimator)
                     "input_features should have length equal to the number of words, "
                     f"{self.n_features_in_}."
                 )
-        return np.array([f"topic{topic}" for topic in range(self.n_components_)], object)
+        return np.array(self.topic_names_, object)
 
 
 class TopicModel(BaseTopicModel):
@@ -145,8 +214,9 @@ class TopicModel(BaseTopicModel):
 
     Parameters
     ----------
-    n_components : int, default=10
-        The number of topics.
+    n_components : int, "auto" or list of int, default=10
+        The number of topics. With `"auto"` or a list, held-out documents choose it; see
+        `search_components`.
     method : {"posterior", "mle", "paper"}, default="posterior"
         `"posterior"` samples topics and proportions; `"mle"` maximises the likelihood and is the
         fastest; `"paper"` follows Algorithm 1 of Wu, Zhang and Cai. Data with fractions are always
@@ -162,6 +232,12 @@ class TopicModel(BaseTopicModel):
     random_state : int, RandomState or None, default=0
     verbose : bool, optional
         Show progress. By default, only on a terminal or in a notebook.
+    device : str, optional
+        `"cpu"`, `"gpu"`, `"gpu:1"`, or `"all"` for every device of every process. By default JAX
+        chooses, and takes a GPU if it has one. It is not saved with the model.
+    checkpoint : str or path, optional
+        A file to keep the fit's progress in. The same fit resumes from it after being killed, and
+        removes it at the end.
 
     Attributes
     ----------
@@ -169,6 +245,9 @@ class TopicModel(BaseTopicModel):
         Each topic's word probabilities, the most prevalent topic first.
     prevalence_ : ndarray of shape (n_components,)
     vocabulary_ : ndarray of str
+    topic_names_ : list of str
+    search_ : DataFrame
+        If the number of topics was chosen: what `search_components` returns.
     method_, n_components_, n_documents_, seed_
         What the fit used.
     history_ : ndarray
@@ -198,19 +277,21 @@ class TopicModel(BaseTopicModel):
         Words that no topic holds are left out.
         """
         counts = self._read_documents(documents)
-        proportions, entries = self._infer(counts, self._transform_offset())[0], counts.tocoo()
+        proportions = self._infer(counts, self._transform_offset())[0]
         words, total, tokens = np.ascontiguousarray(self.components_.T), 0.0, 0.0
-        for start in range(0, entries.nnz, _ENTRIES_AT_ONCE):
-            part = slice(start, start + _ENTRIES_AT_ONCE)
-            probabilities = np.vecdot(proportions[entries.row[part]], words[entries.col[part]])
-            possible = probabilities > 0
-            total += entries.data[part][possible] @ np.log(probabilities[possible])
-            tokens += entries.data[part][possible].sum()
+        for rows, block in blocks(counts):
+            own, entries = proportions[rows], block.tocoo()
+            for start in range(0, entries.nnz, _ENTRIES_AT_ONCE):
+                part = slice(start, start + _ENTRIES_AT_ONCE)
+                probabilities = np.vecdot(own[entries.row[part]], words[entries.col[part]])
+                possible = probabilities > 0
+                total += entries.data[part][possible] @ np.log(probabilities[possible])
+                tokens += entries.data[part][possible].sum()
         if not tokens:
             raise ValueError("The documents hold no word that the model knows.")
         return float(total / tokens)
 
-    def summary(self, *, n_words: int = 8) -> Summary:
-        """A table of the topics, with the `n_words` likeliest words of each."""
+    def summary(self, *, n_words: int = 8, by: str = "probability") -> Summary:
+        """A table of the topics, with the `n_words` of each that `top_words` ranks first."""
         check_is_fitted(self)
-        return summarise_topics(self, n_words)
+        return summarise_topics(self, n_words, by)
