@@ -88,7 +88,7 @@ def test_look_up_forgives_case_and_suggests_a_spelling(model):
         model.most_similar("awrd1")
 
 
-def test_unusable_texts_and_short_fits_are_named(texts):
+def test_unusable_texts_and_short_fits_are_named(model, texts):
     with pytest.raises(ValueError, match="ngram_range"):
         PoissonEmbedding(vectorizer=CountVectorizer(ngram_range=(1, 2))).fit(texts)
     with pytest.raises(ValueError, match="no word has a context"):

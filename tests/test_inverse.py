@@ -73,7 +73,8 @@ def test_each_word_keeps_its_best_step(data, criterion, cost):
     rates = counts.sum(1) * np.exp(paths.intercept[..., None] + paths.coef @ attributes.T)
     deviance = 2 * special.kl_div(counts.T[:, None], rates).sum(-1)
     scores = deviance + cost(1 + (paths.coef != 0).sum(-1))
-    assert_allclose(paths.criterion, scores, atol=2e-3)
+    # Steps are solved to a thousandth of their penalty, so most finely where they might win.
+    assert (abs(paths.criterion - scores) < 1e-3 * (1 + scores - scores.min(1)[:, None])).all()
     assert_array_equal(model.step_, scores.argmin(1))
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 from stmjax.cli.console import say
+from stmjax.cli.hardware import Hardware, running_on
 from stmjax.cli.options import MODEL, Controls, Out, Seed, Source, Words, option, with_option_groups
 
 
@@ -50,14 +51,16 @@ class Settings:
 
 
 @with_option_groups
-def inverse(settings: Settings, words: Words, source: Source, out: Out = None) -> None:
+def inverse(
+    settings: Settings, words: Words, source: Source, hardware: Hardware, out: Out = None
+) -> None:
     """Find the words that go with an attribute, and score each document on it.
 
     Example: stmjax inverse speeches.csv --text text --response party --out results
     """
     from stmjax.cli.results import results_folder
 
-    with results_folder(out, source) as folder:
+    with running_on(hardware), results_folder(out, source) as folder:
         _fit_into(folder, source, settings, words)
 
 

@@ -13,9 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from stmjax.estimators.attributes import ROLE
 from stmjax.estimators.columns import as_frame, check_alignment, read_labels, refuse_rows
-from stmjax.estimators.documents import DataWarning, as_counts
+from stmjax.estimators.documents import DataWarning, are_whole, as_counts, as_shards
 from stmjax.estimators.word_regression import WordRegression
 from stmjax.io.memory import require_memory
+from stmjax.pipeline.streaming import select
 
 _CELLS_AT_ONCE = 1 << 22
 
@@ -31,7 +32,9 @@ def _read_attributes(attributes: Any) -> pd.DataFrame:
 
 def _read_outcomes(outcomes: Any) -> tuple[sparse.csr_array, np.ndarray | None]:
     """Counts and their words; or one column of labels, as a count of one in its class."""
-    if outcomes is not None and np.ndim(getattr(outcomes, "counts", outcomes)) != 1:
+    if as_shards(outcomes) is not None or (
+        outcomes is not None and np.ndim(getattr(outcomes, "counts", outcomes)) != 1
+    ):
         return as_counts(outcomes)
     labels = read_labels(outcomes)
     codes, classes = labels.codes[:, 0], labels.classes[0]
@@ -79,6 +82,8 @@ class DistributedMultinomialRegression(WordRegression):
         The most Newton steps for one penalty.
     verbose : bool, optional
         Show progress. By default, only on a terminal or in a notebook.
+    device : str, optional
+        `"cpu"`, `"gpu"`, `"gpu:1"`, or `"all"` to deal the words to every device of every process.
 
     Attributes
     ----------
@@ -126,6 +131,7 @@ class DistributedMultinomialRegression(WordRegression):
         tol: float = 1e-10,
         max_iter: int = 200,
         verbose: bool | None = None,
+        device: str | None = None,
     ) -> None:
         self.alpha = alpha
         self.gamma = gamma
@@ -140,6 +146,7 @@ class DistributedMultinomialRegression(WordRegression):
         self.tol = tol
         self.max_iter = max_iter
         self.verbose = verbose
+        self.device = device
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -175,7 +182,7 @@ class DistributedMultinomialRegression(WordRegression):
         if words is None:
             words = np.array([f"word{column}" for column in range(counts.shape[1])], object)
         self.vocabulary_, self.word_counts_ = words, counts.sum(axis=0)
-        self.whole_counts_ = bool((counts.data == np.rint(counts.data)).all())
+        self.whole_counts_ = are_whole(counts)
         self.n_features_in_ = attributes.shape[1]
         self._fit_words(counts, attributes, controls, groups, used)
         return self
@@ -236,8 +243,9 @@ class DistributedMultinomialRegression(WordRegression):
                 f"y has {counts.shape[1]:,} columns, not the fit's {len(self.vocabulary_):,} words."
             )
         known = (places >= 0) & (self.word_counts_[places] > 0)
-        counts, places = counts[:, known], places[known]
+        counts, places = select(counts, np.ones(len(design), bool), known), places[known]
         if not counts.nnz:
             raise ValueError("y holds no word that the fit saw.")
         parts = self._log_probabilities(design)
-        return sum((counts[rows] * logs[:, places]).sum() for rows, logs in parts) / counts.sum()
+        total = sum((counts[rows] * logs[:, places]).sum() for rows, logs in parts)
+        return total / counts.sum(axis=0).sum()

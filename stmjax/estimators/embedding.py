@@ -16,7 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 from stmjax.estimators.documents import DocumentsMixin, as_texts
 from stmjax.estimators.saving import SaveMixin
 from stmjax.io.memory import require_memory
+from stmjax.pipeline.devices import use_devices
 from stmjax.pipeline.embedding import count_windows, embed
+from stmjax.pipeline.streaming import in_memory
 
 
 class PoissonEmbedding(
@@ -46,6 +48,8 @@ class PoissonEmbedding(
     random_state : int, RandomState or None, default=0
     verbose : bool, optional
         Show progress. By default, only on a terminal or in a notebook.
+    device : str, optional
+        `"cpu"`, `"gpu"` or `"gpu:1"`. The fit uses one device.
 
     Attributes
     ----------
@@ -75,6 +79,7 @@ class PoissonEmbedding(
         vectorizer: Any = None,
         random_state: Any = 0,
         verbose: bool | None = None,
+        device: str | None = None,
     ) -> None:
         self.n_components = n_components
         self.window = window
@@ -85,6 +90,7 @@ class PoissonEmbedding(
         self.vectorizer = vectorizer
         self.random_state = random_state
         self.verbose = verbose
+        self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the vectors from texts, or from counts of contexts (rows) by words."""
@@ -103,16 +109,17 @@ class PoissonEmbedding(
             f"Embedding in {self.n_components:,} dimensions",
             "Lower n_components.",
         )
-        fit = embed(
-            counts,
-            self.n_components,
-            alpha=float(self.alpha),
-            learning_rate=float(self.learning_rate),
-            seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
-            tol=float(self.tol),
-            max_iter=self.max_iter,
-            verbose=self.verbose,
-        )
+        with use_devices(self.device, local=True):
+            fit = embed(
+                in_memory(counts, "The embedding, which cannot stream,"),
+                self.n_components,
+                alpha=float(self.alpha),
+                learning_rate=float(self.learning_rate),
+                seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
+                tol=float(self.tol),
+                max_iter=self.max_iter,
+                verbose=self.verbose,
+            )
         if not fit.converged:
             warnings.warn(
                 f"The embedding was still improving after {fit.n_iter} steps. Raise max_iter.",

@@ -17,8 +17,10 @@ from stmjax.estimators.columns import as_frame, check_alignment, read_groups
 from stmjax.estimators.documents import DocumentsMixin
 from stmjax.estimators.forward import score_forward
 from stmjax.estimators.word_regression import WordRegression
+from stmjax.pipeline.devices import from_leader, use_devices
 from stmjax.pipeline.inverse import fit_inverse
 from stmjax.pipeline.progress import progress
+from stmjax.pipeline.streaming import take
 
 
 def _project(counts: sparse.csr_array, coef: np.ndarray) -> np.ndarray:
@@ -61,7 +63,7 @@ class MultinomialInverseRegression(DocumentsMixin, TransformerMixin, WordRegress
     random_state : int, RandomState or None, default=0
         Shuffles the folds. Nothing else is random.
     alpha, gamma, gamma_scale, criterion, n_alphas, min_alpha_ratio, shift, random_effects, \
-keep_paths, inference, tol, max_iter, verbose
+keep_paths, inference, tol, max_iter, verbose, device
         As in `DistributedMultinomialRegression`.
 
     Attributes
@@ -100,6 +102,7 @@ keep_paths, inference, tol, max_iter, verbose
         max_iter: int = 200,
         random_state: Any = 0,
         verbose: bool | None = None,
+        device: str | None = None,
     ) -> None:
         self.cv = cv
         self.vectorizer = vectorizer
@@ -117,6 +120,7 @@ keep_paths, inference, tol, max_iter, verbose
         self.max_iter = max_iter
         self.random_state = random_state
         self.verbose = verbose
+        self.device = device
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -172,8 +176,8 @@ keep_paths, inference, tol, max_iter, verbose
         rows, folds = np.flatnonzero(used), self._folds(used, y, groups)
         with progress("Cross-fitting", len(folds), self.verbose) as advance:
             for train, test in folds:
-                coef = self._refit(counts[rows[train]], design[train])
-                projections[rows[test]] = _project(counts[rows[test]], coef)
+                coef = self._refit(take(counts, rows[train]), design[train])
+                projections[rows[test]] = _project(take(counts, rows[test]), coef)
                 advance()
         return projections
 
@@ -196,7 +200,7 @@ keep_paths, inference, tol, max_iter, verbose
         counts = self._known_counts(X)[0]
         attributes, used = _find_labelled(X, counts, y, controls, groups)
         controls = None if controls is None else as_frame(controls, "control")[0][used]
-        counts = counts[used]
+        counts = take(counts, np.flatnonzero(used))
         design = self._encoding.transform(attributes[used], controls, counts.shape[0])
         folds = self._folds(used, y, groups)
         if len(folds) < 3:
@@ -208,15 +212,16 @@ keep_paths, inference, tol, max_iter, verbose
         with progress("Scoring", len(pairs), self.verbose) as advance:
             for first, second in pairs:
                 train = np.intersect1d(folds[first][0], folds[second][0])
-                coef = self._refit(counts[train], design[train])
+                coef = self._refit(take(counts, train), design[train])
                 for hidden, test in ((first, folds[second][1]), (second, folds[first][1])):
-                    projections[hidden, test] = _project(counts[test], coef)
+                    projections[hidden, test] = _project(take(counts, test), coef)
                 advance()
         return score_forward(projections, folds, design, self._encoding)
 
     def _refit(self, counts: sparse.csr_array, design: np.ndarray) -> np.ndarray:
         settings, free = replace(self._settings(), keep_paths=False), self._encoding.free
-        fits, _ = fit_inverse(counts, design, free, settings, verbose=False)
+        with use_devices(self.device):
+            fits, _ = fit_inverse(counts, design, free, settings, verbose=False)
         self._warn_if_unconverged(fits)
         return fits.coef[:, ~free]
 
@@ -238,7 +243,8 @@ keep_paths, inference, tol, max_iter, verbose
         tested = np.sort(np.concatenate([test for _, test in folds]))
         if not np.array_equal(tested, np.arange(len(rows))):
             raise ValueError("cv must hold out every document exactly once, as KFold does.")
-        return folds
+        with use_devices(self.device):
+            return from_leader(lambda: folds)  # unseeded, each process would shuffle its own way
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The headings of the projections: `z_` and each attribute's name, then `length`."""

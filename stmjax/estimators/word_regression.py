@@ -18,7 +18,9 @@ from stmjax.estimators.columns import as_frame, read_groups
 from stmjax.estimators.saving import SaveMixin
 from stmjax.estimators.word_table import WordTable, summarise_words, tabulate_words
 from stmjax.io.memory import require_memory
+from stmjax.pipeline.devices import use_devices
 from stmjax.pipeline.inverse import Settings, WordFits, assess_words, fit_inverse
+from stmjax.pipeline.streaming import select
 
 _CHOICES = {
     "criterion": ("aicc", "aic", "bic"),
@@ -60,6 +62,7 @@ class WordRegression(SaveMixin, BaseEstimator):
     whole_counts_: bool
     inference: bool
     verbose: bool | None
+    device: str | None
 
     def _settings(self) -> Settings:
         settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
@@ -97,10 +100,11 @@ class WordRegression(SaveMixin, BaseEstimator):
         controls = None if controls is None else as_frame(controls, "control")[0][used]
         groups = None if groups is None else read_groups(as_frame(groups, "groups")[0][used])
         encoding, design = fit_attributes(attributes[used], controls)
-        counts, free = counts if used.all() else counts[used], encoding.free
+        counts, free = select(counts, used), encoding.free
         self._check_size(settings, counts.shape, free)
 
-        fits, problem = fit_inverse(counts, design, free, settings, self.verbose)
+        with use_devices(self.device):
+            fits, problem = fit_inverse(counts, design, free, settings, self.verbose)
         self._warn_if_unconverged(fits)
         self._encoding, self._fitted_counts = encoding, problem.totals
         self.attribute_names_, self.control_names_ = encoding.names, encoding.controls.names
@@ -112,9 +116,10 @@ class WordRegression(SaveMixin, BaseEstimator):
         self.df_, self.deviance_, self.paths_ = fits.df, fits.deviance, fits.paths
         self._tests = None
         if self.inference and self.whole_counts_:
-            self._tests = assess_words(
-                problem, fits.dispersion, encoding.factors, groups, self.verbose
-            )
+            with use_devices(self.device):
+                self._tests = assess_words(
+                    problem, fits.dispersion, encoding.factors, groups, self.verbose
+                )
         return design
 
     def _warn_if_unconverged(self, fits: WordFits) -> None:

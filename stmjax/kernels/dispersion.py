@@ -83,7 +83,7 @@ def _bisect(
 def expected_information(
     words: OverdispersedWords, coef: Float[Array, "words columns"]
 ) -> Float[Array, "words columns columns"]:
-    """The mean of each loss's Hessian. The Hessian itself all but vanishes where counts are zero."""
+    """The mean of each loss's Hessian, which itself all but vanishes where counts are zero."""
     hessian = replace(words, counts=words.expected(coef.T)).expand(coef.T).hessian
     return hessian.T + least_curvature(coef) * jnp.eye(coef.shape[1], dtype=coef.dtype)
 

@@ -136,6 +136,18 @@ def fit_loadings(
     return _loadings(coef, model), info
 
 
+def _measure_bend(earlier: Quadratic, later: Quadratic, bend: Array) -> Array:
+    """A prediction's error over its squared length, from how fast the Hessian changed.
+
+    It is small for bell-shaped attributes, whose expansions then serve many steps.
+    """
+    move = later.point - earlier.point
+    length = (move * (later.gradient - later.gradient_at(earlier.point))).sum(0)
+    change = abs(later.hessian - earlier.hessian).max((0, 1)) * jnp.linalg.norm(move, axis=0)
+    measured = jnp.isfinite(earlier.value) & (length > 0)
+    return jnp.where(measured, jnp.clip(change / jnp.where(measured, length, 1), 0.05, 1), bend)
+
+
 def fit_loading_paths(
     words: Words,
     ratios: Float[Array, " steps"],
@@ -182,21 +194,23 @@ def fit_loading_paths(
     is_free = jnp.reshape(free, (-1, 1))
     concavity = jnp.reshape(gamma, (-1, 1)).astype(zeros.dtype)
 
-    State = tuple[Array, Quadratic, Array]
+    State = tuple[Array, Quadratic, Array, Array]
 
     def step(state: State, ratio: Array) -> tuple[State, tuple]:
-        coef, model, largest = state
+        coef, earlier, largest, bend = state
         first = jnp.isinf(largest)
         weighted = ratio * jnp.where(first, 0, largest) / (1 + concavity * abs(coef))
         penalty = jnp.where(is_free, 0, jnp.where(first, jnp.inf, weighted))
-        allowed = jnp.where(first, tol, jnp.maximum(tol, accuracy * weighted.min(0)))
-        (coef, model), info = _fit(words, penalty, coef, model, allowed, max_iter)
+        allowed = jnp.where(first, tol, jnp.maximum(tol, accuracy * weighted.min(0) / bend))
+        (coef, model), info = _fit(words, penalty, coef, earlier, allowed, max_iter)
         fit = _loadings(coef, model)
         largest = jnp.where(first, jnp.where(is_free, 0, abs(fit.gradient.T)).max(0), largest)
-        return (coef, model, largest), (fit.coef, fit.loss, fit.gradient, penalty.T, info)
+        bend = _measure_bend(*jax.lax.stop_gradient((earlier, model)), bend)
+        return (coef, model, largest, bend), (fit.coef, fit.loss, fit.gradient, penalty.T, info)
 
-    start = zeros, blank_quadratic(zeros), jnp.full_like(zeros[0], jnp.inf)
-    (*_, largest), (*steps, info) = jax.lax.scan(step, start, ratios.astype(zeros.dtype))
+    ones = jnp.ones_like(zeros[0])
+    start = zeros, blank_quadratic(zeros), jnp.inf * ones, ones
+    (_, _, largest, _), (*steps, info) = jax.lax.scan(step, start, ratios.astype(zeros.dtype))
     summary = SolverInfo(info.converged.all(0), info.n_iter.sum(), info.residual.max(0))
     return LoadingPaths(*steps, largest=largest), summary  # type: ignore[misc]
 

@@ -5,7 +5,7 @@ A block hides which likelihood its words have, so that paths and tests are writt
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import jax
@@ -19,7 +19,7 @@ from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.devices import spread_map
 from stmjax.pipeline.inverse.design import Design, log_shares, pad_rows
 from stmjax.pipeline.packing import on_cpu, round_up
-from stmjax.solvers import SolverInfo
+from stmjax.pipeline.streaming import transpose
 
 Result = TypeVar("Result")
 
@@ -64,7 +64,7 @@ class Problem:
     ) -> "Problem":
         """Read the counts, once."""
         design = Design.of(attributes, counts.sum(axis=1))
-        by_word = counts.T.tocsr()
+        by_word = transpose(counts)
         sums = by_word @ design.by_document
         totals = sums[:, -1]
         means = sums[:, :-1] / np.where(totals > 0, totals, 1)[:, None]
@@ -145,14 +145,16 @@ class Block:
         extra = self.loss.shape[1] - columns.shape[-1]
         return np.pad(columns, [(0, 0)] * (columns.ndim - 1) + [(0, extra)], constant_values=fill)
 
-    def run(self, kernel: Callable[..., Result], loss: Words, *args: Any, **kwargs: Any) -> Result:
+    def run(self, kernel: Callable[..., Any], loss: Words, *args: Any, **kwargs: Any) -> Any:
         """Call a kernel, compiled, and bring its result to the host."""
         long_running = loss.attributes.size * len(self.problem.totals) > 5e6
         return jax.device_get(_compiled(kernel, long_running)(loss, *args, **kwargs))
 
-    def solve(self, penalty: np.ndarray, start: np.ndarray) -> tuple[Loadings, SolverInfo]:
-        """The fits at these penalties."""
-        limits = {"tol": self.problem.tol, "max_iter": self.problem.max_iter}
+    def solve(
+        self, penalty: np.ndarray, start: np.ndarray, tol: float = 0.0
+    ) -> tuple[Loadings, Any]:
+        """Fits at these penalties, to the problem's tolerance or a looser one, and how they ended."""
+        limits = {"tol": max(self.problem.tol, float(tol)), "max_iter": self.problem.max_iter}
         return self.run(fit_loadings, self.loss, penalty, start, **limits)
 
     def intercept(self, coef: Any, loss: Any) -> np.ndarray:
@@ -165,7 +167,7 @@ class Block:
 
     def deviance(self, loss: Any) -> np.ndarray:
         """Twice the log-likelihood that a fit with this loss gives up against a perfect one."""
-        words, documents, counts = self._entries()
+        words, documents, counts = self._entries
         ratios = counts / (self.totals[words] * self.design.shares[documents])
         perfect = np.bincount(words, self._entry_loss(words, counts) - counts * np.log(ratios))
         return 2 * (self.scale * loss - perfect)
@@ -173,6 +175,7 @@ class Block:
     def _entry_loss(self, words: np.ndarray, counts: np.ndarray) -> Any:
         return 0  # the rates sum to the counts in any fit, and the profiled loss leaves them out
 
+    @cached_property
     def _entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         counts = self.problem.by_word[self.words]
         words = np.repeat(np.arange(len(self.words)), np.diff(counts.indptr))
@@ -189,15 +192,19 @@ class Block:
         )
         return OverdispersedWords(*jax.device_put(arrays), tile=self.tile)  # type: ignore[misc]
 
-    def variances(
-        self, fit: Loadings, direction: np.ndarray, groups: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The sandwich and pooled variances of the score along `direction`; see the kernel."""
+    def _grouped_variances(
+        self, loss: OverdispersedWords, coef: Any, contrasts: np.ndarray, groups: np.ndarray
+    ) -> np.ndarray:
+        parts = [self.run(score_variances, loss, coef, one, pad_rows(groups)) for one in contrasts]
+        return np.swapaxes(parts, 0, 1)
+
+    def variances(self, fit: Loadings, directions: np.ndarray, groups: np.ndarray | None) -> Any:
+        """The sandwich and pooled variances of `score_variances`, each by direction and word."""
         mean = np.asarray(fit.gradient) + self.problem.means[self.words]
         coef = np.column_stack([fit.coef, self.intercept(fit.coef, fit.loss)])
-        contrast = np.column_stack([direction, -(direction * mean).sum(axis=1)])
+        contrasts = np.dstack([directions, -(directions * mean).sum(axis=-1)])
         if groups is not None:
-            return self.run(score_variances, self._spread_out(), coef, contrast, pad_rows(groups))
+            return self._grouped_variances(self._spread_out(), coef, contrasts, groups)
 
         # A squared residual is the squared rate, whose sums are the loss's at twice the loadings,
         # plus a term that only the non-zero counts have.
@@ -206,17 +213,21 @@ class Block:
         squares = self.run(PoissonWords.expand, doubled, 2 * coef[:, :-1].T)
         exponent = squares.value + 2 * (coef[:, -1] + (fit.coef * mean).sum(axis=1))
         squared_rates = self.totals**2 * (self.design.shares**2).sum() * np.exp(exponent)
-        moment = np.einsum("wk,klw,wl->w", direction, squares.hessian, direction)
-        moment += np.einsum("wk,kw->w", direction, squares.gradient) ** 2
+        moments = np.einsum("dwk,klw,dwl->dw", directions, squares.hessian, directions)
+        moments += np.einsum("dwk,kw->dw", directions, squares.gradient) ** 2
 
-        words, documents, counts = self._entries()
+        words, documents, counts = self._entries
         rows = self.design.by_document.take(documents, axis=0)
-        rates = np.exp(np.einsum("ek,ek->e", rows, coef.take(words, axis=0)))
-        excess = counts * (counts - 2 * self.totals[words] * self.design.shares[documents] * rates)
-        along = np.einsum("ek,ek->e", rows, contrast.take(words, axis=0))
-        sandwich = squared_rates * moment + np.bincount(words, excess * along**2)
-        curvature = np.einsum("wk,wkl,wl->w", direction, fit.hessian, direction)
-        return sandwich, (squared_rates + np.bincount(words, excess)) * curvature
+
+        def along(vectors: np.ndarray) -> np.ndarray:
+            return np.einsum("ek,ek->e", rows, vectors.take(words, axis=0))
+
+        rates = self.totals[words] * self.design.shares[documents] * np.exp(along(coef))
+        excess = counts * (counts - 2 * rates)
+        sparse_part = [np.bincount(words, excess * along(one) ** 2) for one in contrasts]
+        curvature = np.einsum("dwk,wkl,dwl->dw", directions, fit.hessian, directions)
+        pooled = (squared_rates + np.bincount(words, excess)) * curvature
+        return squared_rates * moments + sparse_part, pooled
 
 
 class OverdispersedBlock(Block):
@@ -268,8 +279,6 @@ class OverdispersedBlock(Block):
     def _entry_loss(self, words: np.ndarray, counts: np.ndarray) -> Any:
         return (counts + 1 / self.dispersion[words]) * np.log1p(self.dispersion[words] * counts)
 
-    def variances(
-        self, fit: Loadings, direction: np.ndarray, groups: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def variances(self, fit: Loadings, directions: np.ndarray, groups: np.ndarray | None) -> Any:
         groups = np.arange(len(self.design.sizes)) if groups is None else groups
-        return self.run(score_variances, self.loss, fit.coef, direction, pad_rows(groups))
+        return self._grouped_variances(self.loss, fit.coef, directions, groups)

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from scipy import sparse
 
+from stmjax.pipeline.devices import require_agreement
 from stmjax.pipeline.inverse.blocks import Problem
 from stmjax.pipeline.inverse.selection import Settings, WordFits, fit_at, select
 from stmjax.pipeline.inverse.shift import settle_shift
@@ -32,6 +33,7 @@ def fit_inverse(
         tol=settings.tol,
         max_iter=settings.max_iter,
     )
+    require_agreement(problem.totals, problem.design.sizes, attributes, settings)
     lengths, seen = problem.design.sizes, problem.totals > 0
     if settings.alpha is None:
         fit_block = partial(select, settings=settings)

@@ -14,6 +14,7 @@ from stmjax.pipeline.progress import progress
 # In standard errors: too little to bias a loading once it is debiased, but it keeps the loading of
 # a word that one class never uses finite.
 _LIGHT_PENALTY = 0.1
+_NULL_TOLERANCE = 1e-5  # of that penalty; it leaves z right to about three digits
 
 
 class WordTests(NamedTuple):
@@ -27,33 +28,37 @@ class WordTests(NamedTuple):
 
 
 def _one_step(
-    block: Block, fit: Loadings, column: int, groups: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Where an unpenalised scoring step from `fit` takes a loading, and its standard error."""
-    direction = np.linalg.solve(block.information(fit), np.eye(fit.coef.shape[1])[column])
-    estimate = np.asarray(fit.coef)[:, column] - (direction * fit.gradient).sum(axis=1)
+    block: Block, fit: Loadings, columns: np.ndarray, groups: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where an unpenalised scoring step from `fit` takes some loadings, with standard errors.
+
+    Also the rows of the inverse information. The first two axes are the columns and the words.
+    """
+    directions = np.linalg.inv(block.information(fit)).transpose(1, 0, 2)[columns]
+    estimates = np.asarray(fit.coef).T[columns] - (directions * fit.gradient).sum(axis=-1)
 
     # The sandwich alone is right in the limit, but far too small for a word that a small class
     # happens not to use. The pooled variance guards that case, and the model's a perfect fit.
-    sandwich, pooled = block.variances(fit, direction, groups)
-    variance = np.maximum(np.maximum(sandwich, pooled) / block.scale, direction[:, column])
-    return estimate, np.sqrt(variance / block.scale)
+    robust = np.maximum(*block.variances(fit, directions, groups)) / block.scale
+    variances = np.maximum(robust, directions[np.arange(len(columns)), :, columns])
+    return estimates, np.sqrt(variances / block.scale), directions
 
 
 def _assess_block(block: Block, tested: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """Estimates, standard errors and scores, as (words, 3, tested columns)."""
     light = np.outer(_LIGHT_PENALTY / np.sqrt(block.scale), block.widen(~block.problem.free))
-    fit, results = block.solve(light, np.zeros_like(light))[0], []
-    for column in tested:
-        estimate, std_error = _one_step(block, fit, column, groups)
+    fit, scores = block.solve(light, np.zeros_like(light))[0], []
+    estimates, std_errors, directions = _one_step(block, fit, tested, groups)
+    for column, direction in zip(tested, directions, strict=True):
         # A Wald test fails for rare words, whose estimates are far from normal. A score test needs
         # only the fit without the attribute.
         without = np.where(np.arange(light.shape[1]) == column, np.inf, light)
-        null = block.solve(without, np.asarray(fit.coef))[0]
-        score = np.divide(*_one_step(block, null, column, groups))
-        spread = block.design.spread[column]
-        results.append([estimate / spread, std_error / spread, score])
-    return np.transpose(results)
+        guess = fit.coef - direction * (fit.coef[:, column] / direction[:, column])[:, None]
+        null, _ = block.solve(without, np.asarray(guess), _NULL_TOLERANCE * light[:, column].min())
+        step, std_error, _ = _one_step(block, null, np.array([column]), groups)
+        scores.append(step[0] / std_error[0])
+    spread = block.design.spread[tested, None]
+    return np.array([estimates / spread, std_errors / spread, scores]).transpose(2, 0, 1)
 
 
 def _models(factors: np.ndarray, free: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
