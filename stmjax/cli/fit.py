@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
+from stmjax.cli.hardware import HARDWARE, Hardware, running_on
 from stmjax.cli.options import (
     MODEL,
     Columns,
@@ -61,10 +63,15 @@ class Settings:
     ] = Method.posterior
     level: Annotated[float, option("The intervals' confidence level.", "SHARE", MODEL)] = 0.95
     seed: Seed = 0
+    checkpoint: Annotated[
+        Path | None, option("Keep progress here, and resume from it if killed.", "FILE", HARDWARE)
+    ] = None
 
 
 @with_option_groups
-def fit(settings: Settings, words: Words, source: Source, out: Out = None) -> None:
+def fit(
+    settings: Settings, words: Words, source: Source, hardware: Hardware, out: Out = None
+) -> None:
     """Find topics, and their effects on a response.
 
     Example: stmjax fit reviews.csv --text text --response rating --topics 20 --out results
@@ -73,7 +80,7 @@ def fit(settings: Settings, words: Words, source: Source, out: Out = None) -> No
     from stmjax.cli.fitting import fit_into
     from stmjax.cli.results import results_folder
 
-    with results_folder(out, source) as folder:
+    with running_on(hardware), results_folder(out, source) as folder:
         model = fit_into(folder, source, settings, words)
         level = {"level": settings.level} if settings.response else {}
         say(f"\n{model.summary(**level)}")

@@ -45,6 +45,7 @@ def _check(settings: Settings) -> dict[str, Any]:
         "n_components": topics if topics == "auto" else int(topics),
         "method": str(settings.method),
         "random_state": settings.seed,
+        "checkpoint": settings.checkpoint,
     }
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from stmjax.cli.console import say
+from stmjax.cli.hardware import Hardware, running_on
 from stmjax.cli.options import Source, option, with_option_groups
 
 
@@ -13,6 +14,7 @@ from stmjax.cli.options import Source, option, with_option_groups
 def predict(
     model: Annotated[Path, typer.Argument(help="A folder of results, or a .stmjax file.")],
     source: Source,
+    hardware: Hardware,
     exposure: Annotated[
         str | None, option("The exposure, if its name is not the one in the fit.", "COLUMN")
     ] = None,
@@ -29,11 +31,14 @@ def predict(
     from stmjax.cli.results import refuse_overwriting, unused_path
     from stmjax.estimators.saving import MODEL_FILE, load
     from stmjax.io.export import write_csv
+    from stmjax.pipeline.devices import from_leader
 
     out = out or unused_path("predictions.csv")
     inputs = (source.data, source.labels, source.vocabulary, model, model / MODEL_FILE)
     refuse_overwriting(out, *inputs)
     if out.suffix.lower() not in (".csv", ".txt", ""):
         raise ValueError(f"Predictions are written as CSV, so --out cannot end in {out.suffix}.")
-    write_csv(predict_table(load(model), source, exposure), out)
-    say(f"Wrote {out}")
+    with running_on(hardware):
+        table = predict_table(load(model), source, exposure)
+        from_leader(lambda: write_csv(table, out))
+        say(f"Wrote {out}")

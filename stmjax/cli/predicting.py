@@ -9,7 +9,7 @@ import pandas as pd
 
 from stmjax.cli.console import say
 from stmjax.cli.options import Source
-from stmjax.cli.reading import load_shards, read_source
+from stmjax.cli.reading import read_source
 from stmjax.cli.results import document_table
 from stmjax.estimators import SupervisedTopicClassifier, SupervisedTopicRegressor
 from stmjax.estimators.documents import DataWarning
@@ -19,10 +19,12 @@ from stmjax.io.matrices import BARE, NAMED
 from stmjax.io.rows import kind_of
 
 
-def _predictions(model: Any, counts: CountTable, columns: dict[str, Any]) -> dict[str, Any]:
+def _predictions(
+    model: Any, counts: CountTable | CountShards, columns: dict[str, Any]
+) -> dict[str, Any]:
     if isinstance(model, SupervisedTopicRegressor):
         means = model.predict(counts, columns.get("controls"), columns.get("exposure"))
-        by_target = zip(model.target_names_, means.reshape(len(counts), -1).T, strict=True)
+        by_target = zip(model.target_names_, means.reshape(counts.shape[0], -1).T, strict=True)
         return {f"predicted_{name}": values for name, values in by_target}
     found = {}
     if isinstance(model, SupervisedTopicClassifier):
@@ -39,7 +41,7 @@ def _predictions(model: Any, counts: CountTable, columns: dict[str, Any]) -> dic
 
 
 def describe_documents(
-    model: Any, counts: CountTable, columns: dict[str, Any], *, warn: bool
+    model: Any, counts: CountTable | CountShards, columns: dict[str, Any], *, warn: bool
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each document's predictions and number of tokens in use, and its topic proportions."""
     with warnings.catch_warnings():
@@ -48,7 +50,7 @@ def describe_documents(
         if warn:
             warnings.simplefilter("always", DataWarning)
         transformed = np.asarray(model.transform(counts))
-    found["tokens"] = (counts.counts.sum(axis=1) - model.count_dropped(counts)).astype(np.int64)
+    found["tokens"] = model._known_counts(counts)[0].sum(axis=1).astype(np.int64)
     return pd.DataFrame(found), pd.DataFrame(transformed, columns=model.get_feature_names_out())
 
 
@@ -91,15 +93,14 @@ def predict_table(model: Any, source: Source, exposure: str | None) -> pd.DataFr
         "exposure": data.table.numbers(exposure) if exposure else None,
     }
     counts = data.documents
-    if isinstance(counts, CountShards):
-        counts = load_shards(counts)
     dropped = model.count_dropped(counts).astype(np.int64)
-    if not isinstance(counts, CountTable):
+    if isinstance(counts, list):
         counts = CountTable(model.vectorizer_.transform(counts), model.vocabulary_)
-    counts.index = data.table.index
+    if isinstance(counts, CountTable):
+        counts.index = data.table.index
     found, transformed = describe_documents(model, counts, columns, warn=True)
     say(
-        f"{len(counts):,} documents: {found['tokens'].sum():,} tokens used, and {dropped.sum():,} "
-        "dropped as outside the model's vocabulary."
+        f"{counts.shape[0]:,} documents: {found['tokens'].sum():,} tokens used, and "
+        f"{dropped.sum():,} dropped as outside the model's vocabulary."
     )
     return document_table(data, found.assign(tokens_dropped=dropped), transformed)

@@ -9,7 +9,6 @@ import pandas as pd
 
 from stmjax.cli.console import say
 from stmjax.cli.options import Parsing, Source, Words
-from stmjax.estimators.sharding import shard_vectorizer
 from stmjax.estimators.text import STOP_WORDS, choose_words, fit_vectorizer
 from stmjax.io import CountShards, CountTable, Dataset, FileOptions, read_dataset
 from stmjax.io.cells import fold
@@ -132,26 +131,23 @@ def _limit_words(table: CountTable, settings: dict[str, Any]) -> CountTable:
     return CountTable(table.counts[:, kept], table.words[kept])
 
 
-def load_shards(shards: CountShards) -> CountTable:
-    """All the shards' counts, with their vectoriser."""
-    return CountTable(shards.load(), shards.words, vectorizer=shard_vectorizer(shards))
+def _say_size(shape: tuple[int, int], n_tokens: float) -> None:
+    say(f"{shape[0]:,} documents, {shape[1]:,} words, {n_tokens:,.0f} tokens.")
 
 
-def count_words(data: Dataset, words: Words) -> CountTable:
+def count_words(data: Dataset, words: Words) -> CountTable | CountShards:
     """The counts to fit on. They carry the vectoriser, if the documents are texts."""
     settings = vocabulary_settings(words)
     if isinstance(data.documents, CountShards):
         if settings:
             raise ValueError("Shards have their vocabulary. Give those options to stmjax shard.")
-        table = load_shards(data.documents)
-    elif isinstance(data.documents, CountTable):
+        _say_size(data.documents.shape, data.documents.word_counts.sum())
+        return data.documents
+    if isinstance(data.documents, CountTable):
         table = _limit_words(data.documents, settings) if settings else data.documents
     else:
         vectorizer, counts = fit_vectorizer(data.documents, **settings)
         table = CountTable(counts, vectorizer=vectorizer)
     table.index = data.table.index  # so that messages name the rows of the file
-    say(
-        f"{table.shape[0]:,} documents, {table.shape[1]:,} words, "
-        f"{table.counts.sum(dtype=np.float64):,.0f} tokens."
-    )
+    _say_size(table.shape, table.counts.sum(dtype=np.float64))
     return table

@@ -1,9 +1,10 @@
 """Where results go, without harm to the user's files or to earlier results."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 
@@ -12,6 +13,7 @@ from stmjax.cli.options import Source
 from stmjax.estimators.saving import MODEL_FILE
 from stmjax.io import Dataset
 from stmjax.io.atomic import atomic_folder
+from stmjax.pipeline.devices import from_leader, is_leader
 
 RESULT_FILES = (
     MODEL_FILE,
@@ -42,8 +44,16 @@ def refuse_overwriting(target: Path, *inputs: Path | None) -> None:
 def results_folder(out: Path | None, source: Source) -> Iterator[Path]:
     """Yield a folder to write in; its files replace the results in `out` if the block succeeds.
 
-    Enter it before the fit, so that a place that cannot be written is found at once.
+    Enter it before the fit, so that a place that cannot be written is found at once. Of several
+    processes, only the first keeps what it writes.
     """
+    with ExitStack() as stack:
+        folder = from_leader(lambda: stack.enter_context(_replacing_results(out, source)))
+        yield folder if is_leader() else Path(stack.enter_context(TemporaryDirectory()))
+
+
+@contextmanager
+def _replacing_results(out: Path | None, source: Source) -> Iterator[Path]:
     out = out or unused_path("results")
     for name in RESULT_FILES:
         refuse_overwriting(out / name, source.data, source.labels, source.vocabulary)

@@ -1,5 +1,6 @@
 """Documents in any form, as one validated sparse matrix in the model's word order."""
 
+import os
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,16 +12,31 @@ from sklearn.base import clone
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
+from stmjax.estimators.sharding import shard_vectorizer
 from stmjax.estimators.text import check_segmented, fit_vectorizer
 from stmjax.io.count_table import CountTable
+from stmjax.io.shards import MANIFEST, CountShards
+from stmjax.pipeline.streaming import Matrix, StreamedCounts, blocks, map_blocks
 
 
 class DataWarning(UserWarning):
     """Some of the input could not be used, or calls for care. The message counts it."""
 
 
+def as_shards(documents: Any) -> CountShards | None:
+    """The documents as shards on disk, if they are those or their folder."""
+    if isinstance(documents, str | os.PathLike):
+        if os.path.isfile(os.path.join(documents, MANIFEST)):
+            return CountShards(documents)
+        if not isinstance(documents, str):
+            raise ValueError(f"{documents} is no folder of shards, as `stmjax shard` writes them.")
+    return documents if isinstance(documents, CountShards) else None
+
+
 def as_texts(documents: Any) -> list[str] | None:
     """The documents as strings, a missing one being empty; None if they are not texts."""
+    if as_shards(documents) is not None:
+        return None
     if isinstance(documents, str | bytes):
         raise ValueError("The documents are a single string. Pass a list of texts: [text].")
     if isinstance(documents, Iterator | set | Mapping) and not sparse.issparse(documents):
@@ -48,6 +64,8 @@ def as_texts(documents: Any) -> list[str] | None:
 def _matrix_and_words(documents: Any) -> tuple[Any, np.ndarray | None]:
     if isinstance(documents, CountTable):
         return documents.counts, documents.words
+    if (shards := as_shards(documents)) is not None:
+        return shards, shards.words
     if hasattr(documents, "var_names"):  # AnnData
         return documents.X, np.asarray(documents.var_names, object)
     if isinstance(documents, pd.DataFrame):
@@ -65,12 +83,14 @@ def _matrix_and_words(documents: Any) -> tuple[Any, np.ndarray | None]:
     return documents, np.array([str(name) for name in columns], object)
 
 
-def as_counts(documents: Any) -> tuple[sparse.csr_array, np.ndarray | None]:
+def as_counts(documents: Any) -> tuple[Matrix, np.ndarray | None]:
     """Validate a count matrix. Return it as float64 without stored zeros, and its words if any."""
     matrix, words = _matrix_and_words(documents)
     if words is not None and len(set(words)) < len(words):
         repeated = words[pd.Index(words).duplicated()][0]
         raise ValueError(f"Two columns are named {repeated!r}. Sum them, or rename one.")
+    if isinstance(matrix, CountShards):
+        return StreamedCounts(lambda n: as_counts(matrix[n])[0], len(matrix), matrix.folder), words
     checked = check_array(matrix, accept_sparse="csr", ensure_all_finite=False, input_name="X")
     if not sparse.issparse(checked) and checked.dtype == np.float16:
         checked = checked.astype(np.float32)
@@ -94,7 +114,13 @@ def as_counts(documents: Any) -> tuple[sparse.csr_array, np.ndarray | None]:
     return counts, words
 
 
-def _warn_of_empty_rows(counts: sparse.csr_array, index: Any, consequence: str) -> None:
+def are_whole(counts: Matrix) -> bool:
+    """Whether no count is a fraction."""
+    pieces = (np.array_split(block.data, 1 + block.nnz // 2**16) for _, block in blocks(counts))
+    return all((values == np.rint(values)).all() for piece in pieces for values in piece)
+
+
+def _warn_of_empty_rows(counts: Matrix, index: Any, consequence: str) -> None:
     empty = np.flatnonzero(np.diff(counts.indptr) == 0)
     if len(empty):
         labelled = isinstance(index, pd.Index)
@@ -131,7 +157,7 @@ class DocumentsMixin:
         tags.input_tags.sparse = tags.input_tags.positive_only = True
         return tags
 
-    def _fit_documents(self, documents: Any) -> sparse.csr_array:
+    def _fit_documents(self, documents: Any) -> Matrix:
         """Learn the vocabulary. Every document keeps its row, the empty ones too."""
         texts, index = as_texts(documents), getattr(documents, "index", None)
         if texts is not None:
@@ -147,6 +173,8 @@ class DocumentsMixin:
             raise ValueError("Every document is empty: the counts are all zero.")
 
         self.vectorizer_ = documents.vectorizer if isinstance(documents, CountTable) else None
+        if (shards := as_shards(documents)) is not None:
+            self.vectorizer_ = shard_vectorizer(shards)
         self.n_features_in_ = counts.shape[1]
         vars(self).pop("feature_names_in_", None)
         if words is None:
@@ -155,11 +183,11 @@ class DocumentsMixin:
             self.feature_names_in_ = words
         self.vocabulary_ = words
         self.word_counts_ = counts.sum(axis=0)
-        self.whole_counts_ = bool((counts.data == np.rint(counts.data)).all())
+        self.whole_counts_ = are_whole(counts)
         _warn_of_empty_rows(counts, index, "Such rows are left out of the fit.")
         return counts
 
-    def _read_documents(self, documents: Any) -> sparse.csr_array:
+    def _read_documents(self, documents: Any) -> Matrix:
         """Counts of the words that the model knows, one row a document."""
         counts, n_unknown = self._known_counts(documents)
         if not np.diff(counts.indptr).all():
@@ -199,7 +227,7 @@ class DocumentsMixin:
         )
         return np.array([sum(word not in seen for word in split(text)) for text in texts], float)
 
-    def _known_counts(self, documents: Any) -> tuple[sparse.csr_array, int]:
+    def _known_counts(self, documents: Any) -> tuple[Matrix, int]:
         """The counts in the model's word order, and how many columns in use it lacks."""
         check_is_fitted(self, "vocabulary_")
         texts = as_texts(documents)
@@ -221,29 +249,34 @@ class DocumentsMixin:
                 f"{self.n_features_in_} features as input. Without names, the columns must be "
                 "the words of the fit, in the same order."
             )
-        unseen = self.word_counts_[counts.indices] == 0
-        if unseen.any():
-            counts = counts.copy()
-            counts.data[unseen] = 0
-            counts.eliminate_zeros()
-        return counts, n_unknown
+        unseen = self.word_counts_ == 0
 
-    def _match_words(
-        self, counts: sparse.csr_array, words: np.ndarray
-    ) -> tuple[sparse.csr_array, int]:
+        def drop_unseen(block: sparse.csr_array, _: slice) -> sparse.csr_array:
+            if (dropped := unseen[block.indices]).any():
+                block = block.copy()
+                block.data[dropped] = 0
+                block.eliminate_zeros()
+            return block
+
+        return map_blocks(drop_unseen, counts) if unseen.any() else counts, n_unknown
+
+    def _match_words(self, counts: Matrix, words: np.ndarray) -> tuple[Matrix, int]:
         places = pd.Index(self.vocabulary_).get_indexer(words)
         if (places < 0).all():
             raise ValueError(
                 f"None of the columns ({words[0]!r}, ...) is a word of the model "
                 f"({self.vocabulary_[0]!r}, ...). Documents must be rows, and words columns."
             )
-        entries = counts.tocoo()
-        known = places[entries.col] >= 0
-        matched = sparse.csr_array(
-            (entries.data[known], (entries.row[known], places[entries.col[known]])),
-            shape=(counts.shape[0], self.n_features_in_),
-        )
-        return matched, len(np.unique(entries.col[~known]))
+
+        def match(block: sparse.csr_array, _: slice) -> sparse.csr_array:
+            entries = block.tocoo()
+            known = places[entries.col] >= 0
+            return sparse.csr_array(
+                (entries.data[known], (entries.row[known], places[entries.col[known]])),
+                shape=(block.shape[0], self.n_features_in_),
+            )
+
+        return map_blocks(match, counts), int((counts.sum(axis=0)[places < 0] > 0).sum())
 
     def _require_whole_counts(self) -> None:
         """Refuse intervals for a model that was fitted on fractions."""

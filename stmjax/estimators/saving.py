@@ -1,6 +1,7 @@
 """Saving and loading any estimator."""
 
 import os
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,10 @@ class SaveMixin:
         """
         check_is_fitted(self)
         arrays: list[np.ndarray] = []
-        content = encode(self, arrays, type(self).__name__)
+        portable = copy(self)
+        for name in {"device", "checkpoint"} & vars(self).keys():  # they belong to this machine
+            setattr(portable, name, None)
+        content = encode(portable, arrays, type(self).__name__)
         write_archive(path, content, arrays, kind=FORMAT, version=FORMAT_VERSION)
 
 

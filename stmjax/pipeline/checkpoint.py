@@ -1,9 +1,10 @@
 """Save a long fit's state now and then, so that it can go on after being killed."""
 
-import hashlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,32 @@ import jax
 import numpy as np
 
 from stmjax.io.archive import read_archive, write_archive
-from stmjax.pipeline.devices import from_leader
+from stmjax.pipeline.devices import fingerprint, from_leader, is_leader
 
 INTERVAL = 30.0
 """Seconds between saves; longer if saving would take over a twentieth of the time."""
 
 _FORMAT: dict[str, Any] = {"kind": "stmjax checkpoint", "version": 1}
+_to_remove: ContextVar[list[Path] | None] = ContextVar("checkpoints", default=None)
+
+
+@contextmanager
+def removing_checkpoints() -> Iterator[None]:
+    """Remove the checkpoints that the block used, once it has succeeded.
+
+    Inside another such block, that is left to the outer one, whose work may yet be killed.
+    """
+    if _to_remove.get() is not None:
+        yield
+        return
+    paths: list[Path] = []
+    token = _to_remove.set(paths)
+    try:
+        yield
+    finally:
+        _to_remove.reset(token)
+    for path in paths:
+        path.unlink(missing_ok=True)
 
 
 class Checkpoint:
@@ -27,11 +48,10 @@ class Checkpoint:
         self.stages: dict[str, list[np.ndarray]] = {}
         if self.path is None:
             return
-        digest = hashlib.sha256()
-        for part in identity:
-            digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
-        self.fingerprint, self.due = digest.hexdigest(), 0.0  # a path that fails does so at once
+        self.fingerprint, self.due = fingerprint(*identity), 0.0  # a bad path fails at once
         found = from_leader(lambda: self._read(Path(path)))  # type: ignore[arg-type]
+        if is_leader() and (paths := _to_remove.get()) is not None:
+            paths.append(self.path)
         if found is None:
             return
         content, arrays = found
@@ -49,7 +69,7 @@ class Checkpoint:
     def restore(self, stage: str, like: Any) -> Any:
         """The stage's saved state, a pytree shaped as `like`; or None."""
         leaves = self.stages.get(stage)
-        return None if leaves is None else jax.tree.structure(like).unflatten(leaves)
+        return None if leaves is None else jax.tree.unflatten(jax.tree.structure(like), leaves)
 
     def offer(self, stage: str, state: Callable[[], Any], *, now: bool = False) -> None:
         """Save `state()` if it is time. Every process must make the same call."""

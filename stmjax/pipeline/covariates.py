@@ -66,7 +66,7 @@ def map_batches(
     with jax.enable_x64():
         on_device = jax.device_put(np.asarray(topics, float))
         batches = list(pairwise(bounds)) or [(0, 0)]
-        results = [run(batches[0])] if len(batches) == 1 else spread_map(run, batches, local=True)
+        results = [run(batches[0])] if len(batches) == 1 else spread_map(run, batches)
     return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
 
 

@@ -4,9 +4,10 @@ Every process of a `jax.distributed` job runs the same fit on the same input, ta
 its own devices, and ends with the whole result.
 """
 
+import hashlib
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -24,27 +25,30 @@ _AXIS = "shards"
 
 def find_devices(name: str) -> list[Any]:
     """The devices that `"all"`, a platform such as `"gpu"`, or `"gpu:1"` stands for."""
-    if name == "all":
-        return jax.devices()
     platform, _, number = str(name).lower().partition(":")
-    try:
-        return [jax.local_devices(backend=platform)[int(number or 0)]]
-    except (RuntimeError, IndexError, ValueError) as error:
-        count, found = jax.local_device_count(), jax.default_backend()
-        raise ValueError(
-            f"There is no device {name!r}: JAX sees {count} of kind {found!r}. Choose 'cpu', 'gpu', "
-            "'gpu:1' or 'all'; a GPU needs the package's 'cuda' extra."
-        ) from error
+    if platform == "all" and not number:
+        return jax.devices()
+    with suppress(RuntimeError, IndexError):
+        if platform and (number or "0").isdecimal():
+            return [jax.local_devices(backend=platform)[int(number or 0)]]
+    count, found = jax.local_device_count(), jax.default_backend()
+    raise ValueError(
+        f"There is no device {name!r}: JAX sees {count} of kind {found!r}. Choose 'cpu', 'gpu', "
+        "'gpu:1' or 'all'; a GPU needs the package's 'cuda' extra."
+    )
 
 
 @contextmanager
-def use_devices(name: str | None) -> Iterator[None]:
-    """Run the block on the named devices. None leaves the choice to JAX."""
-    if name is None:
+def use_devices(name: str | None, *, local: bool = False) -> Iterator[None]:
+    """Run the block on the named devices; if `local`, on this process's alone.
+
+    None leaves the choice to JAX. Inside another such block, that one's choice stands.
+    """
+    if name is None or _chosen.get():
         yield
         return
-    devices = find_devices(name)
-    token = _chosen.set(tuple(devices) if len(devices) > 1 else ())
+    devices = [device for device in find_devices(name) if is_local(device) or not local]
+    token = _chosen.set(tuple(devices) if len(devices) > 1 else (None,))
     try:
         with jax.default_device(next(filter(is_local, devices))):
             yield
@@ -60,6 +64,11 @@ def current_devices() -> tuple[Any, ...]:
 def is_local(device: Any) -> bool:
     """Whether this process drives the device."""
     return device is None or device.process_index == jax.process_index()
+
+
+def is_leader() -> bool:
+    """Whether this is the first of the processes that share the fit, or the only one."""
+    return is_local(current_devices()[0])
 
 
 def _spans_processes() -> bool:
@@ -112,18 +121,47 @@ def gather(own: dict[int, Any]) -> list[Any]:
 
 def from_leader(compute: Callable[[], Any]) -> Any:
     """A host value that the first process computes for all, so that they cannot disagree."""
-    return gather({0: compute()} if is_local(current_devices()[0]) else {})[0]
+    return _gather_outcomes(lambda: {0: compute()} if is_leader() else {})[0]
 
 
-def spread_map(
-    function: Callable[[Any], Any], items: Sequence[Any], *, local: bool = False
-) -> list[Any]:
+def _gather_outcomes(compute: Callable[[], dict[int, Any]]) -> list[Any]:
+    """`gather(compute())`. An error is raised in all processes, so that none waits for ever."""
+    if not _spans_processes():
+        return gather(compute())
+    try:
+        own = compute()
+    except (MemoryError, OSError, ValueError) as error:
+        own = {-1: error}
+    values = gather(own)
+    if values and isinstance(values[0], Exception):
+        raise values[0]
+    return values
+
+
+def fingerprint(*parts: Any) -> str:
+    """A digest of arrays and settings."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+    return digest.hexdigest()
+
+
+def require_agreement(*inputs: Any) -> None:
+    """Refuse processes that were given different inputs, whose sums would mean nothing."""
+    if _spans_processes() and len(set(gather({jax.process_index(): fingerprint(*inputs)}))) > 1:
+        raise ValueError(
+            "The processes were given different data or settings. Give every one the whole corpus: "
+            "each picks its own part of it."
+        )
+
+
+def spread_map(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """`parallel_map`, with the items dealt to the devices in turn. Results must be on the host.
 
-    Unless `local`, every process must make the same call.
+    Every process must make the same call.
     """
-    devices = [device for device in current_devices() if is_local(device) or not local]
-    if devices == [None]:
+    devices = current_devices()
+    if devices == (None,):
         return parallel_map(function, items)
 
     def run(number: int) -> Any:
@@ -131,5 +169,4 @@ def spread_map(
             return function(items[number])
 
     numbers = [number for number in range(len(items)) if is_local(devices[number % len(devices)])]
-    results = parallel_map(run, numbers)
-    return results if local else gather(dict(zip(numbers, results, strict=True)))
+    return _gather_outcomes(lambda: dict(zip(numbers, parallel_map(run, numbers), strict=True)))

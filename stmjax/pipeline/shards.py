@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,9 +13,10 @@ from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.devices import add_up, all_reduce, current_devices, gather, is_local
 from stmjax.pipeline.packing import choose_length, count_segments, on_cpu, pack_rows, round_up
 from stmjax.pipeline.parallel import Mapper
-from stmjax.pipeline.streaming import Matrix
+from stmjax.pipeline.streaming import Matrix, Spill
 
 _DENSE_FROM = 0.2  # the share of non-zeros at which matrix products beat gathering
+_LARGEST = 2_000_000  # non-zeros in a shard on a CPU
 _AT_ONCE = 16  # shards whose evidence is held before it is added up
 
 _add_up = quick_jit(add_up)
@@ -33,7 +33,7 @@ def cut_documents(counts: Matrix, n_devices: int = 1) -> np.ndarray:
         n_shards = -(-total // 2**26)
     elif total > 30_000:
         # Each shard costs a pass over the vocabulary, so they grow, as far as memory should.
-        n_shards = 2 * max(min(8, -(-total // 500_000)), -(-total // 4_000_000))
+        n_shards = 2 * max(min(8, -(-total // 500_000)), -(-total // (2 * _LARGEST)))
     else:
         n_shards = 1
     n_shards = -(-n_shards // n_devices) * n_devices
@@ -43,11 +43,11 @@ def cut_documents(counts: Matrix, n_devices: int = 1) -> np.ndarray:
 class Shards:
     """This process's part of a count matrix, packed for sweeps and padded to `n_rows` rows each.
 
-    Given a `scratch` folder, packed shards wait there instead of on their devices.
+    Given `spill`, packed shards wait on disk instead of on their devices.
     """
 
-    def __init__(self, counts: Matrix, run: Mapper, scratch: Path | None = None) -> None:
-        self.counts, self.run, self.scratch = counts, run, scratch
+    def __init__(self, counts: Matrix, run: Mapper, spill: Spill | None = None) -> None:
+        self.counts, self.run, self.spill = counts, run, spill
         devices = current_devices()
         bounds = cut_documents(counts, len(devices))
         self.n_rows = round_up(int(np.diff(bounds).max()))
@@ -71,7 +71,7 @@ class Shards:
 
         by_document, by_word = map(_layout, zip(*self.run(measure, self.rows), strict=True))
 
-        def pack(number: int, rows: slice, device: Any) -> Callable[[], Counts]:
+        def pack(rows: slice, device: Any) -> Callable[[], Counts]:
             block = self.counts[rows]
             indptr = np.pad(block.indptr, (0, self.n_rows - block.shape[0]), "edge")
             arrays = block.data.astype(np.float32), block.indices, indptr
@@ -80,12 +80,14 @@ class Shards:
                 pack_rows(block, n_rows=self.n_rows, **by_document),
                 pack_rows(block.T.tocsr(), n_rows=n_words, **by_word),
             )  # fmt: skip
-            if self.scratch is not None:
-                return _spill(packed, self.scratch / str(number), device)
+            if self.spill is not None:
+                leaves, structure = jax.tree.flatten(packed)
+                read = self.spill(leaves)
+                return lambda: jax.device_put(jax.tree.unflatten(structure, read()), device)
             packed = jax.device_put(packed, device)
             return lambda: packed
 
-        return self.run(pack, self.numbers, self.rows, self.devices)
+        return self.run(pack, self.rows, self.devices)
 
     def call(self, step: Callable[..., Any], index: int, *arguments: Any) -> Any:
         """`step(counts, *arguments)` for one shard, on its device."""
@@ -139,14 +141,3 @@ def _layout(row_lengths: Sequence[np.ndarray]) -> dict[str, Any]:
     length = choose_length(np.concatenate(row_lengths))
     most = max(int(count_segments(rows, length).sum()) for rows in row_lengths)
     return {"length": length, "n_segments": round_up(most)}
-
-
-def _spill(packed: Counts, stem: Path, device: Any) -> Callable[[], Counts]:
-    """Write a packed shard to disk, and return what reads it back."""
-    leaves, structure = jax.tree.flatten(packed)
-    paths = [stem.with_suffix(f".{number}.npy") for number in range(len(leaves))]
-    for path, leaf in zip(paths, leaves, strict=True):
-        np.save(path, leaf)
-    return lambda: jax.device_put(
-        structure.unflatten(np.load(path, mmap_mode="r") for path in paths), device
-    )

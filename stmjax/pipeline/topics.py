@@ -1,23 +1,21 @@
 """From counts to topics, by any of the three methods."""
 
 import os
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from stmjax.io.memory import require_memory
 from stmjax.pipeline.anchors import start_topics
 from stmjax.pipeline.checkpoint import Checkpoint
+from stmjax.pipeline.devices import require_agreement
 from stmjax.pipeline.paper import fit_as_published
 from stmjax.pipeline.parallel import workers
 from stmjax.pipeline.refinement import refine
 from stmjax.pipeline.sampling import SETTLED, sample
 from stmjax.pipeline.shards import Shards
-from stmjax.pipeline.streaming import Matrix, StreamedCounts, in_memory, select
+from stmjax.pipeline.streaming import Matrix, StreamedCounts, in_memory, select, spilling
 from stmjax.pipeline.thinning import thin_long_documents
 
 METHODS = ("posterior", "mle", "paper")
@@ -66,6 +64,8 @@ def fit_topics(
         raise ValueError(f"anchors must be one of {ANCHOR_SEARCHES}, not {anchors!r}.")
     if anchors == "auto":
         anchors = "svm" if method == "paper" else "projection"
+    if checkpoint is not None and method == "paper":
+        raise ValueError("The paper's method has no sweeps to resume, so it takes no checkpoint.")
     sampling, word_totals = method == "posterior", counts.sum(0)
     used = thin_long_documents(counts) if sampling else counts
     rows, words = used.sum(1) > 0, used.sum(0) > 0
@@ -74,16 +74,18 @@ def fit_topics(
     used = select(used, rows, words)
     restore = partial(_restore, rows=rows, words=words, frequencies=word_totals / word_totals.sum())
 
+    data = np.diff(counts.indptr).astype(int), counts.sum(1), word_totals
+    identity = *data, n_topics, method, anchors, controls, seed, tol, max_iter
+    require_agreement(*identity)
+
     if method == "paper":
         whole = in_memory(used, "The paper's method, which cannot stream,")
         topics, proportions, covariates = fit_as_published(whole, n_topics, anchors, seed)
         return restore(TopicFit(topics, proportions.mean(0), has_zeros=True, covariates=covariates))
 
-    settings = n_topics, method, anchors, controls, seed, tol, max_iter
-    saved = Checkpoint(checkpoint, np.diff(counts.indptr).astype(int), word_totals, *settings)
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(TemporaryDirectory())) if streamed else None
-        shards = Shards(used, stack.enter_context(workers()), scratch)
+    saved = Checkpoint(checkpoint, *identity)
+    with spilling(used) as spill, workers() as run:
+        shards = Shards(used, run, spill)
         refined = refine(
             shards,
             partial(start_topics, used, n_topics, anchors),
