@@ -29,11 +29,15 @@ class Refinement(NamedTuple):
     """What all documents share during joint refinement."""
 
     words: Factor
+    smoothing: Float[Array, " 2"]
+    """Tokens added to each topic's expected count, in a document and in a word."""
     momentum: Float[Array, ""]
     log_likelihood: Float[Array, ""]
     """Per token."""
+    objective: Float[Array, ""]
+    """The same, plus the log-prior that the smoothing stands for."""
     gain: Float[Array, ""]
-    """The recent change in the log-likelihood, per token and sweep."""
+    """The recent change in the objective, per sweep."""
 
 
 class Evidence(NamedTuple):
@@ -41,6 +45,7 @@ class Evidence(NamedTuple):
 
     word_gradient: Float[Array, "words topics"]
     log_likelihood: Float[Array, ""]
+    log_prior: Float[Array, ""]
     tokens: Float[Array, ""]
 
 
@@ -50,12 +55,14 @@ def _advance(factor: Factor, expected: Array, momentum: Array, axis: int) -> Fac
     return Factor(value, jnp.maximum(normalise(ahead, axis), _FLOOR))
 
 
-def start_refinement(topics: Float[Array, "topics words"]) -> Refinement:
+def start_refinement(
+    topics: Float[Array, "topics words"], smoothing: tuple[float, float] = (0.0, 0.0)
+) -> Refinement:
     """The shared state before the first sweep, in the kind of array that `topics` is."""
     xp = topics.__array_namespace__()
     words = xp.maximum(topics.T, _FLOOR)
-    momentum, log_likelihood, gain = (xp.asarray(x, dtype=words.dtype) for x in (0, -xp.inf, 1))
-    return Refinement(Factor(words, words), momentum, log_likelihood, gain)
+    rest = (xp.asarray(x, dtype=words.dtype) for x in (smoothing, 0, -xp.inf, -xp.inf, 1))
+    return Refinement(Factor(words, words), *rest)
 
 
 def refine_documents(
@@ -64,33 +71,39 @@ def refine_documents(
     """Move the proportions, then gather what the words need for their move."""
     values, gradient = likelihood_gradient(counts, documents.ahead, shared.words.ahead)
     expected = documents.ahead * gradient
-    documents = _advance(documents, expected, shared.momentum, axis=1)
+    log_prior = shared.smoothing[0] * jnp.log(documents.ahead).sum()
+    documents = _advance(documents, expected + shared.smoothing[0], shared.momentum, axis=1)
     _, word_gradient = likelihood_gradient(counts.T, shared.words.ahead, documents.ahead)
-    return documents, Evidence(word_gradient, values.sum(), expected.sum())
+    return documents, Evidence(word_gradient, values.sum(), log_prior, expected.sum())
 
 
 def refine_words(shared: Refinement, evidence: Evidence) -> Refinement:
-    """Move the topics. Momentum builds while the likelihood rises, and restarts when it falls."""
+    """Move the topics. Momentum builds while the objective rises, and restarts when it falls."""
     log_likelihood = evidence.log_likelihood / evidence.tokens
-    change = log_likelihood - shared.log_likelihood
+    log_prior = evidence.log_prior + shared.smoothing[1] * jnp.log(shared.words.ahead).sum()
+    objective = log_likelihood + log_prior / evidence.tokens
+    change = objective - shared.objective
     faster = jnp.minimum(1 / (2 - shared.momentum), _MAX_MOMENTUM)
     momentum = jnp.where(change < 0, 0, faster)
-    words = _advance(shared.words, shared.words.ahead * evidence.word_gradient, momentum, axis=0)
+    expected = shared.words.ahead * evidence.word_gradient + shared.smoothing[1]
+    words = _advance(shared.words, expected, momentum, axis=0)
     # One slow sweep, as after a restart, is not convergence.
     gain = jnp.maximum(jnp.minimum(abs(change), 1), shared.gain * 0.7)
-    return Refinement(words, momentum, log_likelihood, gain)
+    return Refinement(words, shared.smoothing, momentum, log_likelihood, objective, gain)
 
 
 def refine_topics(
     counts: Counts,
     topics: Float[Array, "topics words"],
     *,
+    smoothing: tuple[float, float] = (0.0, 0.0),
     tol: float = 1e-4,
     max_iter: int = 500,
 ) -> tuple[tuple[Float[Array, "topics words"], Float[Array, "documents topics"]], SolverInfo]:
     """Raise the likelihood in the topics and the proportions together, from the given topics.
 
-    Stops when sweeps gain less than `tol` in log-likelihood a token.
+    Stops when sweeps gain less than `tol` in log-likelihood a token. `smoothing` adds tokens to each
+    topic's expected count, in a document and in a word.
 
     Examples
     --------
@@ -107,7 +120,7 @@ def refine_topics(
         shared = refine_words(state[1], evidence)
         return (documents, shared), shared.gain
 
-    start = Factor(even, even), start_refinement(jnp.asarray(topics))
+    start = Factor(even, even), start_refinement(jnp.asarray(topics), smoothing)
     (documents, shared), info = iterate(sweep, start, tol=tol, max_iter=max_iter)
     return (normalise(shared.words.value.T), normalise(documents.value)), info
 

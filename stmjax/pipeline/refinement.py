@@ -19,6 +19,7 @@ from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.devices import add_up, from_leader
 from stmjax.pipeline.progress import progress
 from stmjax.pipeline.shards import Shards
+from stmjax.pipeline.streaming import Matrix
 
 _refine_documents = quick_jit(refine_documents)
 
@@ -37,17 +38,26 @@ class Refined(NamedTuple):
     converged: bool
 
 
+def _smoothing(counts: Matrix, n_topics: int) -> tuple[float, float]:
+    """A tenth of a token, but no more than a fiftieth of the mean expected count.
+
+    It costs almost no likelihood, and makes the topics predict better on new documents.
+    """
+    bound = counts.sum(1).sum() / n_topics / 50
+    return min(0.1, bound / counts.shape[0]), min(0.1, bound / counts.shape[1])
+
+
 def _begin(shards: Shards, start: Callable[[], np.ndarray], blank: Refinement, even: Factor) -> Any:
     """Find the starting topics while the sweep compiles."""
 
     def find_start() -> np.ndarray:
         topics = start()
-        _refine_words(blank, [Evidence(blank.words.value, blank.gain, blank.gain)] * len(shards))
+        _refine_words(blank, [Evidence(blank.words.value, *[blank.gain] * 3)] * len(shards))
         return topics
 
     tasks = find_start, lambda: shards.call(_refine_documents, 0, even, blank)
     topics = shards.run(lambda task: task(), tasks)[0]
-    return start_refinement(from_leader(lambda: topics))
+    return start_refinement(from_leader(lambda: topics), _smoothing(shards.counts, len(topics)))
 
 
 def refine(
