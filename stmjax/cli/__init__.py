@@ -14,6 +14,7 @@ from stmjax.cli.console import complain, say, show_warning
 from stmjax.cli.demo import demo
 from stmjax.cli.fit import fit
 from stmjax.cli.inverse import inverse
+from stmjax.cli.name import name
 from stmjax.cli.predict import predict
 from stmjax.cli.shard import shard
 
@@ -24,6 +25,7 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command()(fit)
+app.command()(name)
 app.command()(predict)
 app.command()(inverse)
 app.command()(shard)

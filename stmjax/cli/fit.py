@@ -40,7 +40,9 @@ class Settings:
         Columns,
         option("The outcome's column. Repeat for several; omit for topics alone.", "COLUMN"),
     ] = None
-    topics: Annotated[str, option("The number of topics, or auto.", "N|auto")] = "10"
+    topics: Annotated[
+        str, option("The number of topics; auto; or some to compare, as 5,10,20.", "N|auto")
+    ] = "10"
     controls: Controls = None
     groups: Annotated[
         str | None, option("Documents that share its value are not independent.", "COLUMN", MODEL)

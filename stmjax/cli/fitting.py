@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from stmjax.cli.console import say
@@ -19,20 +18,27 @@ from stmjax.cli.reading import (
 )
 from stmjax.cli.responses import FOR_CLASSES, read_responses
 from stmjax.cli.results import document_table
+from stmjax.cli.writing import report_on, write_tables
 from stmjax.estimators import SupervisedTopicClassifier, SupervisedTopicRegressor, TopicModel
-from stmjax.estimators.saving import MODEL_FILE
 from stmjax.io import Dataset
 from stmjax.io.cells import fold
 from stmjax.io.export import write_csv
 
-WORDS_PER_TOPIC = 50
+
+def _read_topics(text: str) -> int | str | list[int]:
+    if text.lower() == "auto":
+        return "auto"
+    numbers = [int(part) if part.strip().isdecimal() else 0 for part in text.split(",")]
+    if min(numbers) < 2:
+        raise ValueError(
+            f"--topics takes a number from 2 up, several such as 5,10,20, or auto, not {text!r}."
+        )
+    return numbers[0] if len(numbers) == 1 else numbers
 
 
 def _check(settings: Settings) -> dict[str, Any]:
     """Refuse settings that cannot work, and return the parameters that all estimators share."""
-    topics = settings.topics.lower()
-    if topics != "auto" and not (topics.isdecimal() and int(topics) >= 2):
-        raise ValueError(f"--topics takes a number from 2 up, or auto, not {settings.topics!r}.")
+    topics = _read_topics(settings.topics)
     if not 0 < settings.level < 1:
         raise ValueError(f"--level is a share such as 0.95, not {settings.level:g}.")
     for name in ("controls", "groups", "weights", "exposure", "family"):
@@ -42,7 +48,7 @@ def _check(settings: Settings) -> dict[str, Any]:
         if fold(name) in map(fold, settings.controls or ()):
             raise ValueError(f"{name!r} is both the response and a control.")
     return {
-        "n_components": topics if topics == "auto" else int(topics),
+        "n_components": topics,
         "method": str(settings.method),
         "random_state": settings.seed,
         "checkpoint": settings.checkpoint,
@@ -58,19 +64,6 @@ def _regression_columns(data: Dataset, source: Source, settings: Settings) -> di
         "exposure": table.numbers(settings.exposure) if settings.exposure else None,
     }
     return {name: values for name, values in columns.items() if values is not None}
-
-
-def _topic_words(model: Any) -> pd.DataFrame:
-    likeliest = np.argsort(-model.components_, axis=1, kind="stable")[:, :WORDS_PER_TOPIC]
-    n_topics, n_words = likeliest.shape
-    return pd.DataFrame(
-        {
-            "topic": np.repeat(model.get_feature_names_out(), n_words),
-            "rank": np.tile(np.arange(1, n_words + 1), n_topics),
-            "word": model.vocabulary_[likeliest].ravel(),
-            "probability": np.take_along_axis(model.components_, likeliest, 1).ravel(),
-        }
-    )
 
 
 def fit_into(folder: Path, source: Source, settings: Settings, words: Words) -> Any:
@@ -98,10 +91,20 @@ def fit_into(folder: Path, source: Source, settings: Settings, words: Words) -> 
     # So that `stmjax predict` finds the same columns without being told again.
     model._text_column, model._exposure_column = source.text, settings.exposure
     model._other_columns = [*responses, *filter(None, others), *(source.ignore or ())]
-    model.save(folder / MODEL_FILE)
-    if responses:
-        write_csv(model.summary(level=settings.level).to_frame(), folder / "coefficients.csv")
-    write_csv(_topic_words(model), folder / "topics.csv")
+    model._level = settings.level
+    write_tables(folder, model)
     described = describe_documents(model, counts, columns, warn=False)
     write_csv(document_table(data, y, *described), folder / "documents.csv")
+    shown = {name: columns.get(name) for name in ("controls", "exposure")}
+    options = source, settings, words
+    report_on(
+        folder,
+        model,
+        data,
+        options,
+        counts,
+        y if responses else None,
+        level=settings.level,
+        **shown,
+    )
     return model

@@ -69,6 +69,7 @@ def _fit_into(folder: Path, source: Source, settings: Settings, words: Words) ->
 
     from stmjax.cli.reading import count_words, is_categorical, read_columns, read_source
     from stmjax.cli.results import document_table
+    from stmjax.cli.writing import report_on
     from stmjax.estimators.inverse import MultinomialInverseRegression
     from stmjax.estimators.saving import MODEL_FILE
     from stmjax.io.cells import fold
@@ -105,10 +106,13 @@ def _fit_into(folder: Path, source: Source, settings: Settings, words: Words) ->
     described = pd.DataFrame(projections, columns=model.get_feature_names_out())
     write_csv(document_table(data, y, described), folder / "documents.csv")
 
+    scores = None
     if model.n_groups_ == 2:
         say("No held-out score: that needs at least three groups.")
-        return
-    scores = model.cross_validate(counts, y, controls, groups)
-    write_csv(scores, folder / "scores.csv")
-    for name, metric, score, baseline in scores.itertuples(index=False):
-        say(f"Held-out {metric} for {name}: {score:z.3f} (without the words, {baseline:z.3f}).")
+    else:
+        scores = model.cross_validate(counts, y, controls, groups)
+        write_csv(scores, folder / "scores.csv")
+        for name, metric, score, baseline in scores.itertuples(index=False):
+            say(f"Held-out {metric} for {name}: {score:z.3f} (without the words, {baseline:z.3f}).")
+    found = {"projections": projections, "scores": scores, "fdr": settings.fdr}
+    report_on(folder, model, data, (source, settings, words), counts, y, **found)

@@ -18,6 +18,8 @@ from stmjax.pipeline.devices import from_leader, is_leader
 RESULT_FILES = (
     MODEL_FILE,
     "coefficients.csv",
+    "coefficients.md",
+    "coefficients.tex",
     "documents.csv",
     "report.html",
     "scores.csv",

@@ -146,9 +146,18 @@ def _title(model: Any) -> str:
 
 def _fit_notes(model: Any) -> list[str]:
     mixing = "" if model.mixing_ is None else f"Mixing: R-hat {model.mixing_:.2f}. "
+    notes = []
+    if hasattr(model, "search_"):
+        tried = model.search_["n_components"]
+        notes.append(
+            f"Held-out documents chose {tried[model.search_['chosen']].item()} topics, of numbers "
+            f"from {tried.min()} to {tried.max()}."
+            + " That is the most that was tried, so more may fit better."
+            * bool(model.search_["chosen"].iloc[-1])
+        )
     if not model.converged_:
-        return [f"{mixing}The topics had not settled after {model.n_iter_:,} sweeps."]
-    return [f"{mixing}The chain had settled after {model.n_iter_:,} sweeps."] * bool(mixing)
+        return [*notes, f"{mixing}The topics had not settled after {model.n_iter_:,} sweeps."]
+    return notes + [f"{mixing}The chain had settled after {model.n_iter_:,} sweeps."] * bool(mixing)
 
 
 def percentages(shares: pd.Series) -> list[str]:

@@ -1,0 +1,59 @@
+"""The files of a folder of results that follow from the model."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from stmjax.cli.options import Source, Words
+from stmjax.estimators.saving import MODEL_FILE
+from stmjax.estimators.summary import Summary
+from stmjax.io import Dataset
+from stmjax.io.export import write_csv
+from stmjax.report import write_report, write_table
+
+REPORT_FILE = "report.html"
+WORDS_PER_TOPIC = 50
+
+
+def write_tables(folder: Path, model: Any) -> Summary:
+    """Save a model that has topics, with its tables, and return its summary."""
+    model.save(folder / MODEL_FILE)
+    write_csv(model.top_words(WORDS_PER_TOPIC), folder / "topics.csv")
+    if hasattr(model, "search_"):
+        write_csv(model.search_, folder / "search.csv")
+    if not hasattr(model, "regressions_"):
+        return model.summary()
+    summary = model.summary(level=getattr(model, "_level", 0.95))
+    for suffix in ("csv", "md", "tex"):
+        write_table(summary, folder / f"coefficients.{suffix}")
+    return summary
+
+
+def report_on(
+    folder: Path,
+    model: Any,
+    data: Dataset,
+    options: tuple[Source, Any, Words],
+    *args: Any,
+    **kwargs: Any,
+) -> None:
+    """Write the report, with the file's own texts and identifiers, and the options of the run."""
+    source, settings, words = options
+    named = {key: getattr(settings, key, None) for key in ("groups", "weights", "exposure")}
+    rows = {"Data": source.data.resolve().name, "Text column": source.text}
+    rows |= {key.capitalize(): value for key, value in named.items()}
+    rows["Word options"] = ", ".join(
+        f"{field.name}={getattr(words, field.name)}"
+        for field in fields(words)
+        if getattr(words, field.name) != field.default
+    )
+    write_report(
+        model,
+        folder / REPORT_FILE,
+        *args,
+        texts=data.documents if isinstance(data.documents, list) else None,
+        labels=[f"Row {row}" for row in data.table.rows] if data.ids is None else data.ids,
+        title=rows["Data"],
+        settings={key: value for key, value in rows.items() if value},
+        **kwargs,
+    )

@@ -1,0 +1,118 @@
+"""What the report of an inverse regression says."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stmjax.estimators.columns import as_frame
+from stmjax.report.axes import NEUTRAL, RISING, finish, label_rows, panels, shorten
+from stmjax.report.diagnostics import SIZE, scatter_documents
+from stmjax.report.parts import Shelf, downloads, figure
+from stmjax.report.results import plot_attribute_words, strongest_words
+
+_WORDS_SHOWN = 12
+_MOST_DRAWN = 12
+
+
+def _plot_projection(projection: np.ndarray, values: np.ndarray, name: str, is_level: bool) -> Any:
+    (ax,) = panels(None, 1, SIZE)
+    name = shorten(name, 24)
+    if is_level:
+        spread = [projection[values == side] for side in (1, 0)]
+        boxes = ax.violinplot(spread, [0, 1], orientation="horizontal", showmedians=True)
+        for part in [*boxes["bodies"], boxes["cmedians"]]:  # type: ignore[misc]
+            part.set_color(RISING)
+        for key in ("cbars", "cmins", "cmaxes"):
+            boxes[key].set(color=NEUTRAL, linewidth=0.7)
+        label_rows(ax, [name, "the others"], fontsize="small")
+    else:
+        ax.set_ylabel(name + " (jittered)" * scatter_documents(ax, projection, values))
+    ax.set_xlabel("Projection (cross-fitted)")
+    return finish([ax])
+
+
+def _projection_figures(model: Any, shelf: Shelf, projections: np.ndarray) -> list[dict[str, Any]]:
+    attributes, encoding = as_frame(shelf.y, "y")[0], model._encoding
+    known = attributes.notna().all(axis=1).to_numpy() & (projections[:, -1] > 0)
+    design, figures = encoding.encoding.transform(attributes[known], known.sum()), []
+    for column, name in enumerate(model.attribute_names_[:_MOST_DRAWN]):
+        values = design[:, encoding.encoding.names.index(name)]
+        is_level = encoding.encoding.levels[encoding.factors[column]] is not None
+        caption = f"Each document's projection for {name}, from loadings that never saw it."
+        draw = partial(_plot_projection, projections[known, column], values, name, is_level)
+        figures.append(figure(f"projection-{name}", caption, draw))
+    return figures
+
+
+def _extremes(model: Any, shelf: Shelf, projections: np.ndarray, column: int) -> dict[str, Any]:
+    """The documents that project furthest each way, among those of at least median length."""
+    lengths, loadings = projections[:, -1], model.coef_[:, column]
+    rows = np.flatnonzero((lengths >= np.median(lengths)) & (lengths > 0))
+    rows = rows[np.unique(projections[rows, column], return_index=True)[1]]
+    ends = {}
+    for key, sign in (("highest", 1), ("lowest", -1)):
+        weights = sign * loadings * np.sqrt(model.word_counts_)
+        best = np.argsort(-weights)[:100]
+        keywords = set(model.vocabulary_[best[weights[best] > 0]])
+        ends[key] = [
+            shelf.show(row, keywords, f"projection {projections[row, column]:z.3g}")
+            for row in rows[::-sign][:2]
+            if len(rows) >= 4
+        ]
+    return ends
+
+
+def describe(
+    model: Any,
+    shelf: Shelf | None,
+    projections: np.ndarray | None,
+    scores: pd.DataFrame | None,
+    fdr: float,
+) -> dict[str, Any]:
+    """The template's variables. `projections` must be cross-fitted, or None."""
+    summary = model.summary(_WORDS_SHOWN, fdr=fdr)
+    table, sections = summary.to_frame(), iter(summary.sections)
+    checks = []
+    if shelf is not None and projections is not None and shelf.y.shape[1]:
+        checks = _projection_figures(model, shelf, projections)
+    elif shelf is not None and projections is None:
+        projections = np.asarray(model.transform(shelf.documents))
+
+    attributes = []
+    for column, name in enumerate(model.attribute_names_):
+        rows = table[table["attribute"] == name]
+        found, shown = rows[rows["q_value"] < fdr], strongest_words(rows, _WORDS_SHOWN, fdr)
+        entry = {
+            "name": name,
+            "count": len(found),
+            "rising": shown["word"][shown["z"] > 0].tolist(),
+            "falling": shown["word"][shown["z"] < 0].tolist()[::-1],
+            "n_rising": int((found["z"] > 0).sum()),
+            "cells": next(sections).cells if len(found) else None,
+        }
+        if len(found) and column < _MOST_DRAWN:
+            caption = f"The words with most evidence for {name}, which flatters their loadings."
+            draw = partial(plot_attribute_words, model, attribute=name, fdr=fdr)
+            entry["figure"] = figure(f"words-{name}", caption, draw)
+        if shelf is not None and projections is not None:
+            entry |= _extremes(model, shelf, projections, column)
+        attributes.append(entry)
+
+    facts = [f"{model.n_documents_:,} documents", f"{len(model.vocabulary_):,} words"]
+    facts += [f"{model.n_groups_ or 0:,} groups"] * bool(model.n_groups_)
+    if model.control_names_:
+        facts.append(f"controlling for {', '.join(model._encoding.controls.columns)}")
+    return {
+        "question": f"Which words go with {', '.join(model._encoding.encoding.columns[:6])}?",
+        "facts": [*facts, "inverse regression"],
+        "attributes": attributes,
+        "n_words": len(model.vocabulary_),
+        "fdr": f"{100 * fdr:g}%",
+        "scores": [] if scores is None else scores.to_dict("records"),
+        "notes": summary.notes[-1:] if summary.sections else [],
+        "downloads": downloads("words", summary.discoveries(), ["CSV"])
+        + downloads("words", summary, ["Markdown", "LaTeX"]),
+        "checks": checks,
+    }

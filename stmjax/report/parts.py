@@ -1,0 +1,142 @@
+"""What both kinds of report are made of: figures, files to download, excerpts and settings."""
+
+import io
+import re
+import warnings
+from base64 import b64encode
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+
+from stmjax.estimators.columns import as_frame
+from stmjax.estimators.summary import Summary
+from stmjax.report.axes import detached, shorten
+from stmjax.report.exports import format_table
+
+_EXCERPT_WORDS = 45
+_EXCERPT_CHARACTERS = 600
+_STYLE: Any = {
+    "font.family": ["sans-serif"],
+    "font.sans-serif": ["Arial", "Helvetica", "Liberation Sans", "DejaVu Sans"],
+    "font.size": 11,
+    "svg.fonttype": "none",  # the browser sets the text, so every script shows and can be edited
+    "svg.hashsalt": "stmjax",  # the same fit gives the same file
+}
+_FORMATS = {"CSV": ("csv", "csv"), "Markdown": ("markdown", "md"), "LaTeX": ("latex", "tex")}
+
+
+def data_address(text: str, kind: str) -> str:
+    """A `data:` address that holds the text itself."""
+    return f"data:{kind};base64,{b64encode(text.encode('utf-8', 'replace')).decode()}"
+
+
+def figure(name: str, caption: str, draw: Callable[[], Any]) -> dict[str, Any]:
+    """Call a plot, and keep its figure as SVG. The user's figures and settings are untouched."""
+    with matplotlib.rc_context(), detached(), warnings.catch_warnings():
+        matplotlib.style.use(["default", _STYLE])
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        drawn, text = np.array(draw(), object).flat[0].figure, io.StringIO()
+        drawn.savefig(text, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+    # XML has no way to hold control characters, which a word or a label might.
+    svg = re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", "\ufffd", text.getvalue())
+    return {
+        "file": re.sub(r"[^\w.-]+", "-", name) + ".svg",
+        "caption": caption,
+        "address": data_address(svg, "image/svg+xml"),
+        "width": round(96 * drawn.get_figwidth()),
+    }
+
+
+def downloads(name: str, table: Summary | pd.DataFrame, kinds: Collection[str] = _FORMATS) -> list:
+    """Links to a table in each format."""
+    links = []
+    for label in kinds:
+        kind, suffix = _FORMATS[label]
+        text = format_table(table, kind)
+        text = "\ufeff" * (kind == "csv" and not text.isascii()) + text  # for Excel
+        address = data_address(text, "text/plain;charset=utf-8")
+        links.append({"label": label, "file": f"{name}.{suffix}", "address": address})
+    return links
+
+
+def ruler(span: tuple[float, float]) -> list[dict[str, Any]]:
+    """Round numbers within `span`, and where they lie along it in percent."""
+    ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(*span)
+    return [{"text": f"{t:z.3g}", "at": place(t, span)} for t in ticks if span[0] <= t <= span[1]]
+
+
+def place(value: float, span: tuple[float, float]) -> float:
+    """Where a value lies along `span`, in percent."""
+    return round(float(np.clip((value - span[0]) / (span[1] - span[0]), 0, 1)) * 100, 2)
+
+
+def excerpt(text: str, keywords: Collection[str]) -> list[tuple[str, bool]]:
+    """The passage that is richest in `keywords`, as pieces that are keywords or not."""
+    words = text.split()
+    hits = [word.lower().strip(".,;:!?\"'()[]“”‘’«»") in keywords for word in words]  # noqa: RUF001
+    totals = np.cumsum([0, *hits])
+    gains = totals[_EXCERPT_WORDS:] - totals[: -_EXCERPT_WORDS or None]
+    start = int(gains.argmax()) if len(gains) else 0
+    pieces, room = [("…", False)] * (start > 0), _EXCERPT_CHARACTERS
+    for at in range(start, len(words)):
+        if room <= 0 or at == start + _EXCERPT_WORDS:
+            return [*pieces, ("…", False)]
+        pieces.append((shorten(words[at], max(room, 30)), hits[at]))
+        room -= len(words[at])
+    return pieces
+
+
+@dataclass
+class Shelf:
+    """The documents as the report may show them."""
+
+    documents: Any
+    counts: Any
+    vocabulary: np.ndarray
+    labels: Any
+    texts: list[str] | None
+    y: Any
+
+    def __post_init__(self) -> None:
+        self.y = pd.DataFrame() if self.y is None else as_frame(self.y, "y")[0]
+
+    def show(self, row: int, keywords: Collection[str], note: str) -> dict[str, Any]:
+        """One document: its label and responses, then a passage or its commonest words."""
+        known = self.y.iloc[row : row + 1].dropna(axis=1).iloc[:, :5]
+        facts = [note]
+        for name, values in known.items():
+            text = f"{values.iloc[0]:.4g}" if values.dtype.kind == "f" else values.iloc[0]
+            facts.append(f"{shorten(name, 40)}: {shorten(text, 40)}")
+        if self.texts is not None:
+            pieces = excerpt(self.texts[row], keywords)
+        else:
+            own = self.counts[row : row + 1]
+            commonest = np.argsort(-own.data, kind="stable")[:8]
+            words, numbers = self.vocabulary[own.indices[commonest]], own.data[commonest]
+            pieces = []
+            for word, number in zip(words, numbers, strict=True):
+                count = f"{number:,.0f}" if number % 1 == 0 else f"{number:.3g}"
+                pieces += [(shorten(word, 60), word in keywords), (f"({count})", False)]
+        return {"label": shorten(self.labels[row], 80), "facts": facts, "pieces": pieces}
+
+
+def describe_settings(model: Any, given: dict[str, str]) -> list[tuple[str, str]]:
+    """What someone needs in order to repeat the fit."""
+    parameters = model.get_params(deep=False)
+    plain = str | int | float | list | tuple | None
+    listed = [
+        f"{name}={value!r}"
+        for name, value in parameters.items()
+        if isinstance(value, plain) and name not in ("verbose", "vectorizer", "checkpoint")
+    ]
+    rows = [*given.items(), ("Estimator", f"{type(model).__name__}({', '.join(listed)})")]
+    words, tokens = len(model.vocabulary_), model.word_counts_.sum()
+    rows.append(("Vocabulary", f"{words:,} words, {tokens:,.0f} tokens"))
+    rows.append(("Software", ", ".join(f"{name} {version(name)}" for name in ("stmjax", "jax"))))
+    return rows

@@ -1,0 +1,260 @@
+"""Plots of what a model found: coefficients, topics' words, and the inverse regression's words."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from stmjax.estimators.reading import Topic
+from stmjax.report.axes import (
+    FALLING,
+    NEUTRAL,
+    RISING,
+    Panels,
+    find,
+    find_target,
+    finish,
+    label_rows,
+    panels,
+    require,
+    shorten,
+)
+
+_ROW = 0.27  # inches
+_UNITS = {"poisson": "log rate", "binomial": "log odds", "multinomial": "log odds"}
+
+
+def limits(rows: pd.DataFrame) -> tuple[float, float]:
+    """A range that holds zero, every estimate and every finite end, with a margin."""
+    values = np.append(rows[["coef", "lower", "upper"]].to_numpy(), 0)
+    low, high = values[np.isfinite(values)].min(), values[np.isfinite(values)].max()
+    margin = (high - low or 1) * (0.05 if np.isfinite(values).all() else 0.12)
+    return low - margin, high + margin
+
+
+def _draw_intervals(ax: Axes, rows: pd.DataFrame, span: tuple[float, float]) -> None:
+    """Filled and coloured where an interval leaves out zero; an arrow where it has no end."""
+    places = np.arange(len(rows))
+    colours = np.select([rows["lower"] > 0, rows["upper"] < 0], [RISING, FALLING], NEUTRAL)
+    ends = rows[["lower", "upper"]].to_numpy()
+    ax.axvline(0, color=NEUTRAL, linewidth=0.8, linestyle=(0, (3, 3)), zorder=1)
+    ax.hlines(places, *np.clip(ends, *span).T, colors=colours.tolist(), linewidth=1.6, zorder=2)
+    faces = np.where(colours == NEUTRAL, "#ffffff", colours)
+    ax.scatter(rows["coef"], places, 22, faces, edgecolors=colours, linewidths=1.1, zorder=3)
+    for side, marker in enumerate("<>"):
+        open_ended = np.isinf(ends[:, side])
+        edge = np.full(open_ended.sum(), span[side])
+        ax.scatter(edge, places[open_ended], 22, colours[open_ended], marker=marker, clip_on=False)
+    ax.set_xlim(span)
+    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    ax.grid(axis="y", color="#eef0f3", linewidth=0.8)
+    ax.set_axisbelow(True)
+    ax.spines["left"].set_visible(False)
+
+
+def topic_labels(model: Any, n_words: int, by: str, width: int = 58) -> list[str]:
+    """Each topic's name, and as many of its best words as fit."""
+    labels = []
+    best = model._best_columns(n_words or 1, by)
+    for name, columns in zip(model.topic_names_, best, strict=True):
+        words = list(model.vocabulary_[columns[:n_words]])
+        while len(words) > 1 and len(name) + len(", ".join(words)) + 2 > width:
+            words.pop()
+        labels.append(shorten(f"{name}: {', '.join(words)}" if words else name, width))
+    return labels
+
+
+def plot_coefficients(
+    model: Any,
+    ax: Panels = None,
+    *,
+    response: str | None = None,
+    label: Any = None,
+    level: float = 0.95,
+    n_words: int = 5,
+    by: str = "probability",
+) -> Any:
+    """Each topic's coefficient and interval, labelled by its name and words.
+
+    Intervals that leave out zero are coloured and filled. An arrow marks an open end.
+
+    Parameters
+    ----------
+    model : fitted regressor or classifier
+    ax : Axes, or one for each class of a multinomial response; optional
+    response : str, optional
+        By default the first.
+    label : optional
+        One class of a multinomial response. By default each has a panel.
+    level : float, default=0.95
+    n_words : int, default=5
+        Zero leaves the names alone.
+    by : {"probability", "frex", "lift"}, default="probability"
+
+    Returns
+    -------
+    Axes, or an array of them
+
+    Examples
+    --------
+    >>> import stmjax
+    >>> from matplotlib.figure import Figure
+    >>> corpus = stmjax.datasets.make_corpus(300, 200, 4, random_state=0)
+    >>> model = stmjax.SupervisedTopicRegressor(4, method="mle")
+    >>> model = model.fit(corpus.counts, corpus.covariates() @ corpus.coef)
+    >>> plot_coefficients(model, Figure().subplots()).get_xlabel()
+    'Coefficient for y, with 95% interval'
+    """
+    target = find_target(model, response)
+    name, family = model.target_names_[target], model.regressions_[target].family
+    table = model.summary(level=level).to_frame()
+    table = table[(table["response"] == name) & (table["kind"] == "topic")]
+    blocks = [
+        table[at : at + model.n_components_] for at in range(0, len(table), model.n_components_)
+    ]
+    if label is not None:
+        require(model, "classes_", "a classifier, to pick a label")
+        blocks = [blocks[find(label, [rows["class"].iloc[0] for rows in blocks], "class")]]
+
+    labels, several = topic_labels(model, n_words, by), len(blocks) > 1
+    order = np.arange(len(labels)) if several else np.argsort(-blocks[0]["coef"].to_numpy())
+    size = 1.9 if several else 3.6, 0.9 + _ROW * len(labels)
+    margin = 0.068 * max(map(len, labels))
+    axes = panels(ax, len(blocks), size, per_row=5, margin=margin, sharey=True)
+    for panel, rows in zip(axes, blocks, strict=True):
+        _draw_intervals(panel, rows.iloc[order], limits(pd.concat(blocks)))
+        label_rows(panel, [labels[topic] for topic in order], fontsize="small")
+        spec = panel.get_subplotspec()
+        if several and spec is not None and panel is not axes[0] and not spec.is_first_col():
+            panel.tick_params(labelleft=False)
+        what, interval = shorten(name, 24), f"{100 * level:g}% interval"
+        if "class" in rows:
+            what += f" = {shorten(rows['class'].iloc[0], 24)}"
+        if several:
+            panel.set_title(shorten(rows["class"].iloc[0], 22), fontsize="medium")
+            panel.set_xlabel(f"Log odds, {interval}", fontsize="small")
+        elif family in _UNITS:
+            panel.set_xlabel(f"Coefficient for {what}\n({_UNITS[family]}), with {interval}")
+        else:
+            panel.set_xlabel(f"Coefficient for {what}, with {interval}")
+    return finish(axes)
+
+
+def plot_topic_words(
+    model: Any,
+    ax: Panels = None,
+    *,
+    topics: Topic | Sequence[Topic] | None = None,
+    n_words: int = 10,
+    by: str = "probability",
+) -> Any:
+    """A panel for each topic: its best words, with their probabilities in it and in the corpus.
+
+    Parameters
+    ----------
+    model : fitted topic model, regressor or classifier
+    ax : Axes for each topic, optional
+    topics : a topic's number or name, or a list of them; optional
+    n_words : int, default=10
+    by : {"probability", "frex", "lift"}, default="probability"
+
+    Returns
+    -------
+    Axes, or an array of them
+    """
+    require(model, "topic_names_", "a model with topics")
+    given = range(model.n_components_) if topics is None else np.array(topics, object).ravel()
+    chosen, best = list(map(model._find_topic, given)), model._best_columns(n_words, by)
+    longest = min(max(len(word) for topic in chosen for word in model.vocabulary_[best[topic]]), 32)
+    size = 1.5 + 0.065 * longest, 0.8 + 0.18 * n_words
+    axes = panels(ax, len(chosen), size, per_row=5 if longest < 18 else 3)
+    overall = model.prevalence_ @ model.components_
+    for panel, topic in zip(axes, chosen, strict=True):
+        columns = best[topic]
+        places = np.arange(len(columns))
+        panel.barh(
+            places, model.components_[topic, columns], 0.72, color=RISING, label="in the topic"
+        )
+        panel.barh(places, overall[columns], 0.26, color="#111827", label="in the corpus")
+        label_rows(panel, [shorten(w, 32) for w in model.vocabulary_[columns]], fontsize="small")
+        name, share = shorten(model.topic_names_[topic], 22), model.prevalence_[topic]
+        panel.set_title(f"{name} ({share:.1%})", fontsize="medium")
+        panel.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+        panel.xaxis.set_major_formatter(PercentFormatter(1))
+        panel.tick_params(axis="x", labelsize="small")
+        panel.set_xlabel("Probability", fontsize="small")
+    if ax is None:
+        place: Any = "outside upper center"
+        legend = axes[0].get_legend_handles_labels()
+        axes[0].figure.legend(*legend, loc=place, ncols=2, frameon=False, fontsize="small")
+    return finish(axes)
+
+
+def plot_prevalence(
+    model: Any, ax: Axes | None = None, *, n_words: int = 5, by: str = "probability"
+) -> Axes:
+    """Each topic's mean share of a document, labelled by its name and `n_words` words."""
+    require(model, "topic_names_", "a model with topics")
+    labels = topic_labels(model, n_words, by)
+    size, margin = (3.2, 0.8 + _ROW * len(labels)), 0.068 * max(map(len, labels))
+    (panel,) = panels(ax, 1, size, margin=margin)
+    panel.barh(range(len(labels)), model.prevalence_, 0.66, color=RISING)
+    label_rows(panel, labels, fontsize="small")
+    panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    panel.xaxis.set_major_formatter(PercentFormatter(1))
+    panel.set_xlabel("Mean share of a document")
+    return finish([panel])
+
+
+def strongest_words(rows: pd.DataFrame, n_words: int, fdr: float) -> pd.DataFrame:
+    """Of one attribute's discoveries, those with most evidence in each direction, rising first."""
+    found = rows[rows["q_value"] < fdr]
+    return pd.concat([found[found["z"] > 0][:n_words], found[found["z"] < 0][:n_words][::-1]])
+
+
+def plot_attribute_words(
+    model: Any,
+    ax: Axes | None = None,
+    *,
+    attribute: str | None = None,
+    n_words: int = 12,
+    fdr: float = 0.05,
+) -> Axes:
+    """The inverse regression's words that rise and fall most surely with an attribute.
+
+    Parameters
+    ----------
+    model : fitted MultinomialInverseRegression or DistributedMultinomialRegression
+    ax : Axes, optional
+    attribute : str, optional
+        One of `attribute_names_`; by default the first.
+    n_words : int, default=12
+        In each direction.
+    fdr : float, default=0.05
+        Only words with a smaller q-value are shown.
+
+    Notes
+    -----
+    The bars are one standard error each way. They are not intervals: these words were picked for
+    their evidence, which flatters their loadings.
+    """
+    require(model, "attribute_names_", "an inverse regression")
+    name = model.attribute_names_[find(attribute, model.attribute_names_, "attribute")]
+    table = model.summary(fdr=fdr).to_frame()
+    rows = strongest_words(table[table["attribute"] == name], n_words, fdr)
+    rows = rows.sort_values("debiased", ascending=False)
+    labels = [shorten(word, 36) for word in rows["word"]]
+    size = 3.8, 1.1 + 0.2 * max(len(rows), 4)
+    (panel,) = panels(ax, 1, size, margin=0.068 * max(map(len, labels), default=0))
+    centre, error = rows["debiased"], rows["std_error"]
+    rows = pd.DataFrame({"coef": centre, "lower": centre - error, "upper": centre + error})
+    _draw_intervals(panel, rows, limits(rows))
+    label_rows(panel, labels, fontsize="small")
+    if not labels:
+        place = {"ha": "center", "transform": panel.transAxes, "backgroundcolor": "white"}
+        panel.text(0.5, 0.5, f"No word at q < {fdr:g}", **place)
+    panel.set_xlabel(f"Loading on {shorten(name, 32)}\n(log of the word's share), ± standard error")
+    return finish([panel])

@@ -1,0 +1,213 @@
+"""What the report of a topic model, a regressor or a classifier says."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stmjax.estimators.summary import Summary, class_names, format_p, interval_cautions
+from stmjax.report import diagnostics, results
+from stmjax.report.axes import panels
+from stmjax.report.parts import Shelf, downloads, figure, place, ruler
+
+_DOCUMENTS_SHOWN = 3
+_MOST_RESPONSES_DRAWN = 6
+_MOST_CLASSES_DRAWN = 10
+_FITTED = {
+    "binomial": "Calibration for {}, in groups of documents with similar predictions.",
+    "multinomial": "Documents by observed and predicted {}.",
+}
+
+
+def observe(model: Any, shelf: Shelf, columns: dict[str, Any]) -> dict[str, Any]:
+    """All that the report takes from the documents. Topics' names play no part in it."""
+    best = model.top_documents(shelf.documents, _DOCUMENTS_SHOWN)
+    rankings = [model._best_columns(25, by) for by in ("probability", "frex")]
+    documents = []
+    for name, *own in zip(model.topic_names_, *rankings, strict=True):
+        keywords, rows = set(model.vocabulary_[np.concatenate(own)]), best[best["topic"] == name]
+        pairs = zip(rows["position"], rows["proportion"], strict=True)
+        documents.append(
+            [shelf.show(at, keywords, f"{share:.0%} this topic") for at, share in pairs]
+        )
+
+    figures = []
+    if shelf.y.shape[1] and hasattr(model, "regressions_"):
+        predictions = getattr(model, "predict_proba", model.predict)(shelf.documents, **columns)
+
+        def draw(target: int) -> Any:
+            (ax,) = panels(None, 1, diagnostics.SIZE)
+            diagnostics.draw_predictions(ax, model, target, predictions, shelf.y)
+            return ax
+
+        for target, name in enumerate(model.target_names_[:_MOST_RESPONSES_DRAWN]):
+            what = _FITTED.get(model.regressions_[target].family, "Observed against predicted {}.")
+            caption = f"{what.format(name)} On the documents of the fit, so it flatters the model."
+            figures.append(figure(f"predictions-{name}", caption, partial(draw, target)))
+    coherence = model.describe_topics(shelf.documents)["coherence"].tolist()
+    return {"documents": documents, "figures": figures, "coherence": coherence}
+
+
+def _forest(model: Any, cells: pd.DataFrame, rows: pd.DataFrame, span: Any) -> list[dict[str, Any]]:
+    """The summary's printed rows, with what it takes to draw the topics' intervals."""
+    numbers, drawn = rows.set_index("term"), []
+    for term, share, coef, interval, p, adjusted, words in cells.itertuples(index=False):
+        row = numbers.loc[term]
+        entry = {"term": term, "share": share, "coef": coef, "p": p, "adjusted": adjusted}
+        entry |= {"words": words, "interval": " ".join(interval.split()).replace("[ ", "[")}
+        if row["kind"] == "topic":
+            entry |= {key: place(row[key], span) for key in ("lower", "upper")}
+            entry |= {"number": model._find_topic(term), "at": place(row["coef"], span)}
+            entry["side"] = "up" if row["lower"] > 0 else "down" if row["upper"] < 0 else "flat"
+            entry["open"] = np.isinf([row["lower"], row["upper"]]).tolist()
+        drawn.append(entry)
+    return drawn
+
+
+def _findings(model: Any, target: int, rows: pd.DataFrame, level: float) -> list[dict[str, Any]]:
+    """The largest effect that stands in each direction; of many classes, each one's largest."""
+    name, family = model.target_names_[target], model.regressions_[target].family
+    standing = rows[rows["p_adjusted"] < 1 - level].sort_values("coef", ascending=False)
+    rising, falling = standing[standing["coef"] > 0], standing[standing["coef"] < 0]
+    if family == "multinomial":
+        picks = [(f"Towards {c}", rising[rising["class"] == c]) for c in class_names(model, target)]
+    elif family == "binomial":
+        first, second = (f"Towards {name} = {label}" for label in model._classes()[target])
+        picks = [(second, rising), (first, falling[::-1])]
+    else:
+        picks = [(f"Higher {name}", rising), (f"Lower {name}", falling[::-1])]
+    best = [{"heading": heading, **found.iloc[0]} for heading, found in picks if len(found)]
+    return [entry | {"number": model._find_topic(entry["term"])} for entry in best]
+
+
+def _verdict(model: Any, target: int, rows: pd.DataFrame, level: float) -> str:
+    fit, name = model.regressions_[target], model.target_names_[target]
+    count = rows["term"][rows["p_adjusted"] < 1 - level].nunique()
+    verdict = (
+        f"{count or 'None'} of the {model.n_components_} topics {'go' if count > 1 else 'goes'} "
+        f"with {name}, at the {100 * (1 - level):g}% level after allowing for {len(rows)} tests."
+    )
+    loss = fit.lasso.cv_loss
+    # The path starts with no topic in it. A count's loss lacks the constant that a share needs.
+    if loss is not None and fit.family in ("gaussian", "binomial", "multinomial") and loss[0] > 0:
+        what = "variance" if fit.family == "gaussian" else "deviance"
+        what += " that the controls leave" * bool(model.controls_.names)
+        verdict += f" In cross-validation the topics explain {1 - np.nanmin(loss) / loss[0]:.0%} "
+        verdict += f"of the {what}."
+    return verdict
+
+
+def _responses(model: Any, summary: Summary, level: float) -> list[dict[str, Any]]:
+    table, sections, responses = summary.to_frame(), iter(summary.sections), []
+    topics = table[table["kind"] == "topic"].copy()
+    topics["sentence"] = (
+        model.effects(level=level)["sentence"].tolist() if len(model.prevalence_) > 1 else ""
+    )
+    for target, name in enumerate(model.target_names_):
+        own, labels = topics[topics["response"] == name], class_names(model, target)
+        span, tables = results.limits(own), []
+        for label in labels:
+            section, rows = next(sections), table[table["response"] == name]
+            rows = rows if label is None else rows[rows["class"] == label]
+            forest = _forest(model, section.cells, rows, span)
+            tables.append({"heading": section.heading, "rows": forest, "label": label})
+        cautions = interval_cautions(model, target)
+        responses.append(
+            {
+                "name": name,
+                "verdict": _verdict(model, target, own, level),
+                "findings": _findings(model, target, own, level),
+                "cautions": cautions,
+                "notes": [note for note in section.notes if note not in cautions],
+                "tables": tables,
+                "ruler": ruler(span),
+                "zero": place(0, span),
+                "effects": own.assign(shown=own["p_adjusted"].map(format_p)),
+            }
+        )
+    return responses
+
+
+def _figures(model: Any, level: float, has_intervals: bool) -> tuple[list[Any], list[Any]]:
+    """Figures of the results, and of the diagnostics."""
+    found, checks = [], []
+    for target, name in enumerate(getattr(model, "target_names_", [])[:_MOST_RESPONSES_DRAWN]):
+        labels = class_names(model, target)
+        if has_intervals and len(labels) <= _MOST_CLASSES_DRAWN:
+            caption = f"Coefficients for {name}. Filled points' intervals leave out zero."
+            draw = partial(results.plot_coefficients, model, response=name, level=level)
+            found.append(figure(f"coefficients-{name}", caption, draw))
+        caption = f"The penalised fit that predicts {name}. The intervals do not rest on it."
+        draw = partial(diagnostics.plot_path, model, response=name)
+        checks.append(figure(f"path-{name}", caption, draw))
+    found.append(
+        figure("prevalence", "The topics' shares.", partial(results.plot_prevalence, model))
+    )
+    if len(model.history_):
+        caption = "The fit, sweep by sweep. " + (
+            "It should level off." if model.mixing_ is None else "It should wander without a trend."
+        )
+        checks.append(figure("convergence", caption, partial(diagnostics.plot_convergence, model)))
+    if hasattr(model, "search_"):
+        caption = (
+            "The search for the number of topics. The held-out likelihood chose the dashed one."
+        )
+        checks.append(figure("search", caption, partial(diagnostics.plot_search, model)))
+    return found, checks
+
+
+def describe(model: Any, seen: dict[str, Any], level: float) -> dict[str, Any]:
+    """The template's variables, from the model and from what `observe` returned."""
+    supervised = hasattr(model, "regressions_")
+    has_intervals = supervised and model.whole_counts_
+    table = model.describe_topics()
+    if "coherence" in seen:
+        table.insert(2, "coherence", seen["coherence"])
+    page: dict[str, Any] = {"responses": [], "notes": [], "cautions": [], "downloads": []}
+    if has_intervals:
+        summary = model.summary(level=level)
+        page["responses"], page["notes"] = _responses(model, summary, level), summary.notes
+        page["downloads"] = downloads("coefficients", summary)
+    elif supervised:
+        page["cautions"].append(
+            "The data are fractions and not counts, so there are no intervals. Fit the raw counts."
+        )
+    if not model.converged_:
+        page["cautions"].append(
+            f"The topics had not settled after {model.n_iter_:,} sweeps, so the results may move. "
+            "Fewer topics, or more sweeps, would help."
+        )
+
+    topics, likeliest = table.to_dict("records"), model._best_columns(10, "probability")
+    others = {by: model._best_columns(10, by) for by in ("frex", "lift")}
+    for number, (topic, columns) in enumerate(zip(topics, likeliest, strict=True)):
+        chances = model.components_[number, columns]
+        topic["bars"] = list(zip(model.vocabulary_[columns], chances, strict=True))
+        topic |= {by: model.vocabulary_[best[number]] for by, best in others.items()}
+        topic["documents"] = seen["documents"][number] if "documents" in seen else []
+        topic["sentences"] = []
+        for response in page["responses"]:
+            rows = response["effects"][response["effects"]["term"] == topic["topic"]]
+            topic["sentences"] += (
+                rows.nlargest(1, "coef")[["sentence", "shown"]].to_numpy().tolist()
+            )
+
+    found, checks = _figures(model, level, has_intervals)
+    names = ", ".join(getattr(model, "target_names_", [])[:6])
+    facts = [f"{model.n_documents_:,} documents", f"{model.n_features_in_:,} words"]
+    facts += [
+        f"{model.n_components_} topics"
+        + ", chosen on held-out documents" * hasattr(model, "search_")
+    ]
+    if supervised and model.controls_.columns:
+        facts.append(f"controlling for {', '.join(model.controls_.columns)}")
+    return page | {
+        "question": f"Which topics go with {names}?" if has_intervals else "What are the topics?",
+        "facts": [*facts, f"method: {model.method_}"],
+        "level": f"{100 * level:g}%",
+        "topics": topics,
+        "topic_downloads": downloads("topics", table),
+        "figures": found,
+        "checks": [*seen.get("figures", []), *checks],
+    }
