@@ -65,6 +65,12 @@ def make_intervals(sample: Sample, fit: Fit) -> Intervals:
         variance = np.maximum(variance, np.diag(model))
     variance = variance + np.diag(prior) + np.maximum(np.diag(topic), 0)
 
+    if sample.family.known_variance:  # a rare outcome is as informative as its few occurrences
+        events = (sample.outputs > 0).sum(0)
+        if sample.is_categorical:
+            events = np.minimum(events, len(sample.rows) - events)
+        df = np.minimum(df, np.repeat(np.maximum(events, 1), shape[-1]))
+
     # The parts' sum gives the correlations.
     total = sampling + prior + _positive_part(topic)
     n_topics = shape[-1] - len(sample.control_scale) - 1

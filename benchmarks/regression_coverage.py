@@ -1,0 +1,55 @@
+"""Coverage of the regression's 95% intervals when the true covariates are given."""
+
+import argparse
+
+import numpy as np
+from inverse_data import print_table
+
+from stmjax.datasets.simulation import PAPER_EFFECTS
+from stmjax.pipeline.regression import fit_intervals
+
+FAMILIES = ["gaussian", "binomial", "poisson", "multinomial"]
+
+
+def respond(rng, family, eta):
+    """Responses, and what the paper's coefficients are multiplied by."""
+    match family:
+        case "gaussian":
+            return rng.normal(eta, 0.5), 1
+        case "binomial":
+            return eta > rng.logistic(size=eta.shape), 1
+        case "poisson":
+            return rng.poisson(np.exp(eta / 2)), 0.5
+    signs = np.array([1, 0, -1])
+    return (eta[..., None] * signs + rng.gumbel(size=(*eta.shape, 3))).argmax(-1), signs[:, None]
+
+
+def study(family, n, k, n_designs, per_design):
+    rng, coef, fits = np.random.default_rng(2024), np.pad(PAPER_EFFECTS, (0, k - 4)), []
+    for _ in range(n_designs):
+        x = np.log(rng.dirichlet(np.full(k, 0.5), n) + 0.2 / k)
+        y, factor = respond(rng, family, np.outer(x @ coef, np.ones(per_design)))
+        fits += fit_intervals(x, y, family=family)
+    truth = factor * coef
+    ends = np.array([fit.conf_int() for fit in fits])
+    covered = ((ends[..., 0] <= truth) & (truth <= ends[..., 1])).reshape(len(fits), -1)
+    estimate = np.mean([fit.estimate for fit in fits], 0)
+    return {
+        "Family": family,
+        "n": n,
+        "K": k,
+        "Responses": len(fits),
+        "Coverage": f"{covered.mean():.1%} ± {covered.mean(1).std() / len(fits) ** 0.5:.1%}",
+        "Of the true effects": f"{covered[:, truth.ravel() != 0].mean():.1%}",
+        "Slope": f"{(estimate * truth).sum() / (truth**2).sum():.2f}",
+    }
+
+
+if __name__ == "__main__":
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("--wide-designs", type=int, default=24, help="designs with K=100")
+    n_wide = arguments.parse_args().wide_designs
+    rows = [study(family, 1000, 10, 50, 10) for family in FAMILIES]
+    for family in FAMILIES:
+        rows.append(study(family, 150, 100, n_wide // (3 if family == "multinomial" else 1), 1))
+    print_table(rows)
