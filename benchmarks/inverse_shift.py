@@ -1,7 +1,5 @@
 """How far the fixed and the iterated shift are from scikit-learn's exact multinomial fit."""
 
-import time
-
 import numpy as np
 import pandas as pd
 from inverse_data import parser, print_table, read_counts
@@ -53,9 +51,6 @@ def main():
         for shift in ("fixed", "iterated"):
             model = DistributedMultinomialRegression(alpha=0, shift=shift, inference=False)
             model.fit(attributes, counts)
-            start = time.perf_counter()
-            model.fit(attributes, counts)
-            seconds = time.perf_counter() - start
             gaps = model.coef_ - exact.coef_  # only differences between words are identified
             distances = abs(model.predict_proba(attributes) - probabilities).sum(axis=1) / 2
             rows.append(
@@ -65,7 +60,6 @@ def main():
                     "Largest gap in a loading": f"{abs(gaps - gaps.mean(axis=0)).max():.1e}",
                     "Mean total variation": f"{distances.mean():.1e}",
                     "Log-likelihood lost a token": f"{best - model.score(attributes, counts):.1e}",
-                    "Warm, s": f"{seconds:.2f}",
                 }
             )
     print_table(rows)

@@ -1,8 +1,8 @@
 """Time DistributedMultinomialRegression beside one glum path a word.
 
 glum fits the same objective on the same 100 penalties, for a sample of words spread evenly over the
-frequency ranks. Its time on one core is scaled to all words and divided by the number of cores, as
-if it ran perfectly in parallel. Ours includes the standard errors and tests; glum's has none.
+frequency ranks. Its CPU time is scaled to all words; on the clock, it is taken to use every core
+perfectly. Our time includes the standard errors and tests, and glum's has none.
 """
 
 import time
@@ -18,13 +18,14 @@ from stmjax import DistributedMultinomialRegression
 
 
 def seconds(model, attributes, counts):
-    start = time.perf_counter()
+    """On the clock, and of CPU time over all cores."""
+    start = np.array([time.perf_counter(), time.process_time()])
     model.fit(attributes, counts)
-    return time.perf_counter() - start
+    return [time.perf_counter(), time.process_time()] - start
 
 
 def time_glum(model, attributes, counts, n_sampled):
-    """Seconds for all words on all cores, and the median gap to our loadings at our step."""
+    """CPU seconds for all words, and the median gap to our loadings at our step."""
     standardised = (attributes - attributes.mean(axis=0)) / attributes.std(axis=0)
     offset, ranked = np.log(counts.sum(axis=1)), np.argsort(counts.sum(axis=0))
     sample = ranked[((np.arange(n_sampled) + 0.5) / n_sampled * len(ranked)).astype(int)]
@@ -36,12 +37,12 @@ def time_glum(model, attributes, counts, n_sampled):
                 family="poisson", l1_ratio=1, alpha_search=True, alpha=list(alphas)
             )
             column = counts[:, [word]].toarray().ravel()
-            start = time.perf_counter()
+            start = time.process_time()
             peer.fit(standardised, column, offset=offset)
-            times.append(time.perf_counter() - start)
+            times.append(time.process_time() - start)
             ours = model.coef_[word] * attributes.std(axis=0)
             gaps.append(abs(peer.coef_path_[model.step_[word]] - ours).max())
-    return np.mean(times[1:]) * len(ranked) / cpu_count(), np.median(gaps[1:])
+    return np.mean(times[1:]) * len(ranked), np.median(gaps[1:])
 
 
 def main():
@@ -62,16 +63,16 @@ def main():
     for name, data in cases.items():
         model = DistributedMultinomialRegression(verbose=False)
         cold, warm = seconds(model, *data), seconds(model, *data)
-        bare = seconds(model.set_params(inference=False), *data)
         baseline, gap = time_glum(model, *data, options.sample)
         rows.append(
             {
                 "Fit": name,
-                "First, s": f"{cold:.2f}",
-                "Warm, s": f"{warm:.2f}",
-                "Warm without tests, s": f"{bare:.2f}",
-                "glum, s": f"{baseline:.0f}",
-                "Ratio, warm": f"{baseline / warm:.0f}",
+                "First, s": f"{cold[0]:.2f}",
+                "Warm, s": f"{warm[0]:.2f}",
+                "Warm, CPU s": f"{warm[1]:.2f}",
+                "glum, CPU s": f"{baseline:.0f}",
+                "Ratio on the clock": f"{baseline / cpu_count() / warm[0]:.0f}",
+                "Ratio of CPU time": f"{baseline / warm[1]:.0f}",
                 "Median gap in loadings": f"{gap:.0e}",
             }
         )

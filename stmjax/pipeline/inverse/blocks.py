@@ -95,7 +95,8 @@ class Problem:
         spread a block's counts over all documents.
         """
         # A block iterates until its slowest word is done, so words of like frequency go together.
-        order = np.argsort(self.totals, kind="stable")[(self.totals == 0).sum() :]
+        # The commonest take longest, so they start first, and the last block's padding is cheap.
+        order = np.argsort(-self.totals, kind="stable")[: np.count_nonzero(self.totals)]
         size = self._block_size(dense or self.n_levels > 0)
 
         def run(words: np.ndarray) -> Any:
@@ -153,7 +154,7 @@ class Block:
     def solve(
         self, penalty: np.ndarray, start: np.ndarray, tol: float = 0.0
     ) -> tuple[Loadings, Any]:
-        """Fits at these penalties, to the problem's tolerance or a looser one, and how they ended."""
+        """Fits at these penalties, to the problem's tolerance or a looser one, with their info."""
         limits = {"tol": max(self.problem.tol, float(tol)), "max_iter": self.problem.max_iter}
         return self.run(fit_loadings, self.loss, penalty, start, **limits)
 
