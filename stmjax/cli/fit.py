@@ -63,6 +63,15 @@ class Settings:
             "posterior has honest intervals, mle is fastest, paper is as published.", "NAME", MODEL
         ),
     ] = Method.posterior
+    response_topics: Annotated[
+        bool,
+        option(
+            "Learn some topics with the response: better predictions, wider intervals.",
+            None,
+            MODEL,
+            "--response-topics",
+        ),
+    ] = False
     level: Annotated[float, option("The intervals' confidence level.", "SHARE", MODEL)] = 0.95
     seed: Seed = 0
     checkpoint: Annotated[

@@ -41,9 +41,9 @@ def _check(settings: Settings) -> dict[str, Any]:
     topics = _read_topics(settings.topics)
     if not 0 < settings.level < 1:
         raise ValueError(f"--level is a share such as 0.95, not {settings.level:g}.")
-    for name in ("controls", "groups", "weights", "exposure", "family"):
+    for name in ("controls", "groups", "weights", "exposure", "family", "response_topics"):
         if getattr(settings, name) and not settings.response:
-            raise ValueError(f"--{name} needs a --response.")
+            raise ValueError(f"--{name.replace('_', '-')} needs a --response.")
     for name in settings.response or ():
         if fold(name) in map(fold, settings.controls or ()):
             raise ValueError(f"{name!r} is both the response and a control.")
@@ -80,6 +80,7 @@ def fit_into(folder: Path, source: Source, settings: Settings, words: Words) -> 
         y, family = read_responses(
             data, source, responses, settings.family and str(settings.family), "exposure" in columns
         )
+        parameters["response_topics"] = settings.response_topics
         if family in FOR_CLASSES:
             model = SupervisedTopicClassifier(**parameters)
         else:

@@ -24,7 +24,7 @@ class SupervisedTopicClassifier(ClassifierMixin, SupervisedTopicModel):
 
     Parameters
     ----------
-    n_components, method, alpha, offset, cv
+    n_components, method, alpha, offset, cv, response_topics, interval_share
         As for `SupervisedTopicRegressor`.
     anchors, vectorizer, tol, max_iter, random_state, verbose, device, checkpoint
         As for `TopicModel`.
@@ -54,6 +54,8 @@ class SupervisedTopicClassifier(ClassifierMixin, SupervisedTopicModel):
         alpha: float | None = None,
         offset: float | None = None,
         cv: int = 5,
+        response_topics: bool = False,
+        interval_share: float | None = None,
         anchors: str = "auto",
         vectorizer: Any = None,
         tol: float | None = None,
@@ -68,6 +70,8 @@ class SupervisedTopicClassifier(ClassifierMixin, SupervisedTopicModel):
         self.alpha = alpha
         self.offset = offset
         self.cv = cv
+        self.response_topics = response_topics
+        self.interval_share = interval_share
         self.anchors = anchors
         self.vectorizer = vectorizer
         self.tol = tol

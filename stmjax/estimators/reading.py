@@ -220,6 +220,8 @@ class ReadingMixin:
     ) -> pd.DataFrame:
         """Refit the topics under new seeds, and see which of them come back.
 
+        Response topics are left out.
+
         Parameters
         ----------
         documents : texts or counts
@@ -258,7 +260,8 @@ class ReadingMixin:
         rows = np.flatnonzero(np.diff(counts.indptr))
         size = int(np.ceil(len(rows) * _RESAMPLED_SHARE)) if resample else len(rows)
         settings = {name: getattr(self, name) for name in ("anchors", "tol", "max_iter")}
-        topics = self.components_
+        tilted = self.response_topics_.meanings if hasattr(self, "response_topics_") else {}
+        topics = self.components_[: self.n_components_ - len(tilted)]
         own, similarities, kept = quality.rank_words(topics, topics, n_words), [], []
         with progress("Refitting", n_refits, self.verbose) as advance:
             for seed in rng.integers(2**31, size=n_refits).tolist():

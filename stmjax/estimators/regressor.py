@@ -37,6 +37,14 @@ class SupervisedTopicRegressor(RegressorMixin, SupervisedTopicModel):
         absent topics and it fits clearly better.
     cv : int, default=5
         The number of folds.
+    response_topics : bool, default=False
+        Learn the last topics with the response, which predicts far better: a low and a high one for
+        each numeric response, or one for each class. They count towards a given `n_components`, and
+        are added to one that is chosen. Intervals then come from documents that are kept out of
+        that step, and are for the effect of the estimated proportions.
+    interval_share : float, optional
+        With `response_topics`, the share of the labelled documents (or groups) kept for the
+        intervals. By default a fifth, or up to a half to reach 200 documents and 10 groups.
     anchors, vectorizer, tol, max_iter, random_state, verbose, device, checkpoint
         As for `TopicModel`.
 
@@ -53,6 +61,9 @@ class SupervisedTopicRegressor(RegressorMixin, SupervisedTopicModel):
     regressions_ : list
         For each response, `.lasso` (with the path and the cross-validation curve) and `.intervals`
         (with the covariance and the degrees of freedom).
+    response_topics_ : ResponseTopics
+        With `response_topics`: `.meanings` maps their rows to words such as "high rating", and the
+        masks `.shaping` and `.held_out` say how the training documents were split.
     proportions_ : ndarray of shape (n_documents, n_components)
         `transform` of the training documents.
     components_, prevalence_, vocabulary_, mixing_
@@ -79,6 +90,8 @@ class SupervisedTopicRegressor(RegressorMixin, SupervisedTopicModel):
         alpha: float | None = None,
         offset: float | None = None,
         cv: int = 5,
+        response_topics: bool = False,
+        interval_share: float | None = None,
         anchors: str = "auto",
         vectorizer: Any = None,
         tol: float | None = None,
@@ -94,6 +107,8 @@ class SupervisedTopicRegressor(RegressorMixin, SupervisedTopicModel):
         self.alpha = alpha
         self.offset = offset
         self.cv = cv
+        self.response_topics = response_topics
+        self.interval_share = interval_share
         self.anchors = anchors
         self.vectorizer = vectorizer
         self.tol = tol

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stmjax.estimators.response_topics import describe_response_topics
 from stmjax.io.export import format_csv, write_csv
 from stmjax.io.typeset import escape_latex, escape_markdown, latex_table, markdown_table, write_text
 from stmjax.pipeline.regression import Intervals, Regression
@@ -308,5 +309,7 @@ def summarise_regressions(
             notes = _response_notes(fit, intervals) + interval_cautions(model, target)
             sections.append(Section(heading, _cells(rows, level), notes * last))
     adjustment = f"adj. p allows for testing all of a response's topics ({ADJUSTMENTS[adjust]})."
-    notes = [_ABOUT[model.method_], adjustment, *_fit_notes(model)]
+    tilted = hasattr(model, "response_topics_")
+    about = describe_response_topics(model) if tilted else _ABOUT[model.method_]
+    notes = [about, adjustment, *_fit_notes(model)]
     return Summary(_title(model), sections, notes, pd.concat(frames, ignore_index=True))

@@ -15,6 +15,7 @@ from stmjax.estimators.columns import check_alignment, read_exposure, read_group
 from stmjax.estimators.controls import check_independent, fit_controls
 from stmjax.estimators.documents import DataWarning
 from stmjax.estimators.effects import EffectsMixin
+from stmjax.estimators.response_topics import ResponseTopics, fit_with_response_topics
 from stmjax.estimators.summary import Summary, interval_cautions, summarise_regressions
 from stmjax.estimators.topic_model import BaseTopicModel
 from stmjax.kernels.families import Family
@@ -54,6 +55,9 @@ class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
     alpha: float | None
     offset: float | None
     cv: int
+    response_topics: bool
+    interval_share: float | None
+    response_topics_: ResponseTopics
     target_names_: list[str]
     single_target_: bool
 
@@ -77,6 +81,11 @@ class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_scalar(self.cv, "cv", Integral, min_val=2)
+        check_scalar(self.response_topics, "response_topics", (bool, np.bool_))
+        if (share := self.interval_share) is not None and not (
+            isinstance(share, Real) and 0 < share < 1
+        ):
+            raise ValueError(f"interval_share must be None or between 0 and 1, not {share!r}.")
         for name, value in (("alpha", self.alpha), ("offset", self.offset)):
             if value is not None and not (isinstance(value, Real) and 0 <= value < np.inf):
                 raise ValueError(f"{name} must be None or a number from zero up, not {value!r}.")
@@ -126,12 +135,25 @@ class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
     def _read_for_search(self, *args: Any, **kwargs: Any) -> tuple[sparse.csr_array, list[Sample]]:
         return self._read_inputs(*args, **kwargs)[:2]
 
-    def _fit(self, *inputs: Any) -> None:  # type: ignore[override]
-        counts, samples, design = self._read_inputs(*inputs)
+    def _fit(self, documents: Any, y: Any, controls: Any, groups: Any, *columns: Any) -> None:  # type: ignore[override]
+        counts, samples, design = self._read_inputs(documents, y, controls, groups, *columns)
         self.control_means_ = design.mean(0)
         standardised = (design - design.mean(0)) / design.std(0) if design.size else None
-        self._fit_regressions(counts, self._fit_topics(counts, standardised, samples), samples)
+        if self.response_topics:
+            fit_with_response_topics(self, counts, samples, standardised, read_groups(groups))
+        else:
+            self._fit_regressions(counts, self._fit_topics(counts, standardised, samples), samples)
         self._warn_of_regressions()
+
+    def _regression_settings(self) -> dict[str, Any]:
+        return {
+            "alpha": self.alpha,
+            "n_folds": self.cv,
+            "with_intervals": self.whole_counts_,
+            "split": self.method_ == "paper",
+            "seed": self.seed_,
+            "verbose": self.verbose,
+        }
 
     def _fit_regressions(
         self, counts: sparse.csr_array, topics: TopicFit, samples: list[Sample]
@@ -151,16 +173,7 @@ class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
                 draws = predicted[None]
             covariates.append(Covariate(offset, predicted, draws))
 
-        self.regressions_ = fit_regressions(
-            samples,
-            covariates,
-            alpha=self.alpha,
-            n_folds=self.cv,
-            with_intervals=self.whole_counts_,
-            split=self.method_ == "paper",
-            seed=self.seed_,
-            verbose=self.verbose,
-        )
+        self.regressions_ = fit_regressions(samples, covariates, **self._regression_settings())
         self.proportions_ = proportions[self._transform_offset()]
 
     def _warn_of_regressions(self) -> None:

@@ -86,10 +86,12 @@ class BaseTopicModel(DocumentsMixin, ReadingMixin, SaveMixin, TransformerMixin, 
         if self.max_iter is not None:
             check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
 
-    def _choose_n_topics(self, counts: sparse.csr_array, samples: Sequence[Sample]) -> int:
+    def _choose_n_topics(
+        self, counts: sparse.csr_array, samples: Sequence[Sample], reserved: int
+    ) -> int:
         candidates = read_candidates(self.n_components)
         if candidates is not None and np.ndim(self.n_components) == 0:
-            return candidates[0]
+            return candidates[0] - reserved
         self.search_ = search_table(self, counts, candidates, samples)
         return int(self.search_["n_components"][self.search_["chosen"]].item())
 
@@ -131,24 +133,31 @@ class BaseTopicModel(DocumentsMixin, ReadingMixin, SaveMixin, TransformerMixin, 
         with use_devices(self.device, local=True):
             return search_table(draft, counts, read_candidates(candidates), samples)
 
+    def _draw_seed(self) -> int:
+        """The fit's one seed."""
+        if not hasattr(self, "seed_"):
+            generator, given = check_random_state(self.random_state), self.random_state
+            seed = given if isinstance(given, Integral) else generator.randint(2**31 - 1)
+            self.seed_ = from_leader(lambda: int(seed))
+        return self.seed_
+
     def _fit_topics(
         self,
         counts: sparse.csr_array,
         controls: np.ndarray | None = None,
         samples: Sequence[Sample] = (),
+        reserved: int = 0,
     ) -> TopicFit:
         # Sampling tokens, or splitting them, needs whole ones.
         self.method_ = self.method if self.whole_counts_ else "mle"
-        generator, given = check_random_state(self.random_state), self.random_state
-        seed = given if isinstance(given, Integral) else generator.randint(2**31 - 1)
-        self.seed_ = from_leader(lambda: int(seed))
+        seed = self._draw_seed()
         fit = fit_topics(
             counts,
-            self._choose_n_topics(counts, samples),
+            self._choose_n_topics(counts, samples, reserved),
             method=self.method_,
             anchors=self.anchors,
             controls=controls,
-            seed=self.seed_,
+            seed=seed,
             tol=self.tol,
             max_iter=self.max_iter,
             verbose=self.verbose,

@@ -13,6 +13,7 @@ from stmjax.kernels.glm import GLMParams, cross_validate_glm, fit_glm, fit_glm_p
 from stmjax.kernels.inverse import LoadingPaths, Loadings, fit_loading_paths, fit_loadings
 from stmjax.kernels.proportions import fit_proportions, proportion_covariance
 from stmjax.kernels.topics import fit_topics_by_word, refine_topics
+from stmjax.kernels.tuning import TunedTopics, tune_topics
 from stmjax.kernels.words import OverdispersedWords, PoissonWords, poisson_words
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Loadings",
     "OverdispersedWords",
     "PoissonWords",
+    "TunedTopics",
     "corrected_covariates",
     "cross_validate_glm",
     "debias",
@@ -52,4 +54,5 @@ __all__ = [
     "split_rhat",
     "start_embedding",
     "topics_from_corners",
+    "tune_topics",
 ]

@@ -38,6 +38,7 @@ def fit_regressions(
     samples: Sequence[Sample],
     covariates: Sequence[Covariate],
     *,
+    interval_samples: Sequence[Sample] | None = None,
     alpha: float | None = None,
     n_folds: int = 5,
     with_intervals: bool = True,
@@ -45,12 +46,15 @@ def fit_regressions(
     seed: int = 0,
     verbose: bool | None = None,
 ) -> list[Regression]:
-    """Regress each sample on the first covariate, or on a second if that fits clearly better."""
+    """Regress each sample on the first covariate, or on a second if that fits clearly better.
 
-    def fit(sample: Sample) -> Regression:
+    The intervals, and the counts of documents and groups, are of `interval_samples` if given.
+    """
+
+    def fit(sample: Sample, tested: Sample) -> Regression:
         def debiased() -> Intervals | None:
             draws = [covariate.draws for covariate in covariates]
-            return infer(sample, draws, split=split, seed=seed) if with_intervals else None
+            return infer(tested, draws, split=split, seed=seed) if with_intervals else None
 
         def penalised(covariate: Covariate) -> Lasso:
             x = covariate.predicted[sample.rows]
@@ -62,13 +66,13 @@ def fit_regressions(
         chosen = covariates[intervals is not None and intervals.uses_alternative]
         if chosen is not covariates[0]:
             lasso = penalised(chosen)
-        n_groups = None if sample.groups is None else int(sample.groups.max()) + 1
-        name, n_labelled = sample.family.name, len(sample.rows)
+        n_groups = None if tested.groups is None else int(tested.groups.max()) + 1
+        name, n_labelled = sample.family.name, len(tested.rows)
         return Regression(name, chosen.offset, lasso, intervals, n_labelled, n_groups)
 
     regressions = []
     with progress("Regression", len(samples), verbose) as advance:
-        for sample in samples:
-            regressions.append(fit(sample))
+        for pair in zip(samples, interval_samples or samples, strict=True):
+            regressions.append(fit(*pair))
             advance()
     return regressions

@@ -77,7 +77,9 @@ def make_intervals(sample: Sample, fit: Fit) -> Intervals:
     units = np.resize(
         sample.y_scale / np.r_[np.ones(n_topics), sample.control_scale, 1], len(total)
     )
-    known = (np.diag(total) > 0) & ~hidden & ~fit.unknown
+    # The documents kept for response topics' intervals can lack a rare control altogether.
+    varies = np.r_[np.ones(n_topics, bool), np.ptp(sample.free, axis=0) > 0, True]
+    known = (np.diag(total) > 0) & ~hidden & ~fit.unknown & np.resize(varies, len(total))
     scale = known * units * np.sqrt(abs(variance) / np.where(known, np.diag(total), 1))
     covariance = total * np.outer(scale, scale) + np.diag(np.where(known, 0, np.inf))
 
