@@ -1,8 +1,8 @@
 """Time DistributedMultinomialRegression beside one glum path a word.
 
 glum fits the same objective on the same 100 penalties, for a sample of words spread evenly over the
-frequency ranks. Its CPU time is scaled to all words; on the clock, it is taken to use every core
-perfectly. Our time includes the standard errors and tests, and glum's has none.
+frequency ranks. Its time on one core is scaled to all words, so the ratio of CPU time is the one
+that compares core for core. Ours includes the standard errors and tests; glum's has none.
 """
 
 import time
@@ -11,7 +11,6 @@ import warnings
 import numpy as np
 from glum import GeneralizedLinearRegressor
 from inverse_data import RATINGS, parser, print_table, read_counts, simulate
-from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from stmjax import DistributedMultinomialRegression
@@ -71,7 +70,7 @@ def main():
                 "Warm, s": f"{warm[0]:.2f}",
                 "Warm, CPU s": f"{warm[1]:.2f}",
                 "glum, CPU s": f"{baseline:.0f}",
-                "Ratio on the clock": f"{baseline / cpu_count() / warm[0]:.0f}",
+                "Ratio on the clock": f"{baseline / warm[0]:.0f}",
                 "Ratio of CPU time": f"{baseline / warm[1]:.0f}",
                 "Median gap in loadings": f"{gap:.0e}",
             }
