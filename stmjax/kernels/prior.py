@@ -1,10 +1,10 @@
 """The prior on a document's proportions, which the sampler learns from the corpus.
 
-A document has a Gaussian latent vector z, of about unit variance. With `angle = power * spread`, its
-topics' weights are `max(cos(angle) + sin(angle) z, 0)^(1 / power)`, and its proportions are the
-weights over their sum. One family thus spans the usual priors: a power near 0 is the logistic normal,
-0.3 to 0.5 is close to a Dirichlet, and 1 or more gives exact zeros. The angle form keeps the spread
-nearly independent of the power, so that the two are quick to learn.
+A document has a Gaussian latent vector z, of about unit variance. With `angle = power * spread`, a
+topic's height is `max(cos(angle) + sin(angle) z, 0)`, its weight is `(1 + height / 0.04)^(1 / power)
+- 1`, and the proportions are the weights over their sum. One family thus spans the usual priors: a
+power near 0 is the logistic normal, 0.3 to 0.5 is close to a Dirichlet, and 1 or more gives exact
+zeros. The angle keeps the spread nearly independent of the power, so both are quick to learn.
 """
 
 from typing import NamedTuple
@@ -13,10 +13,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from stmjax.kernels.corpus import einsum, normalise
+from stmjax.kernels.corpus import einsum
 
-SHAPE_RANGE = ((0.02, 0.02), (3.0, 10.0))
-_SOFTNESS = 0.01  # rounds the corner at zero, so that a gradient can lead a topic back
+SHAPE_RANGE = ((0.02, 0.02), (4.0, 10.0))
+_ONSET = 0.04  # weights leave zero linearly, so that very small proportions keep some density
+_SOFTNESS = 0.01  # the sampler rounds the corner at zero, so that a gradient can lead a topic back
 
 
 class Prior(NamedTuple):
@@ -41,18 +42,26 @@ def _height(latent: Array, shape: Array) -> Array:
     return jnp.cos(angle) + jnp.sin(angle) * latent
 
 
+def _log_weight(height: Array, power: Array) -> tuple[Array, Array, Array]:
+    """`log(exp(growth) - 1)`, the growth, and the former's derivative in the latter."""
+    growth = jnp.log1p(height / _ONSET) / power
+    share = -jnp.expm1(-growth)
+    return growth + jnp.log(share), growth, 1 / share
+
+
 def log_weights(
     latent: Float[Array, "n topics"], shape: Float[Array, " 2"]
 ) -> tuple[Float[Array, "n topics"], Float[Array, "n topics"], tuple[Array, Array]]:
     """The logarithms of the topics' weights, and their derivatives in `latent` and in `shape`."""
     (power, spread), angle = shape, shape.prod()
-    height = _height(latent, shape) / _SOFTNESS
-    clipped = jnp.maximum(height, -15)  # below this, log softplus is the identity
-    soft = jax.nn.softplus(clipped)
-    logs = (jnp.log(_SOFTNESS * soft) + height - clipped) / power
-    slope = jax.nn.sigmoid(clipped) / (soft * _SOFTNESS * power)
+    scaled = _height(latent, shape) / _SOFTNESS
+    clipped = jnp.maximum(scaled, -15)  # below this, the logarithm falls with slope one
+    height = _SOFTNESS * jax.nn.softplus(clipped)
+    logs, growth, gain = _log_weight(height, power)
+    slope = jax.nn.sigmoid(clipped) * gain / (power * (_ONSET + height))
     turning = slope * (jnp.cos(angle) * latent - jnp.sin(angle))
-    return logs, slope * jnp.sin(angle), (turning * spread - logs / power, turning * power)
+    by_shape = turning * spread - gain * growth / power, turning * power
+    return logs + scaled - clipped, slope * jnp.sin(angle), by_shape
 
 
 def to_proportions(latent: Float[Array, "n topics"], shape: Array) -> Float[Array, "n topics"]:
@@ -64,8 +73,10 @@ def to_proportions(latent: Float[Array, "n topics"], shape: Array) -> Float[Arra
     >>> [round(float(share), 2) for share in shares[0]]
     [0.75, 0.25, 0.0]
     """
-    present = (_height(latent, shape) > 0) | (latent == latent.max(1, keepdims=True))
-    return normalise(jnp.where(present, jax.nn.softmax(log_weights(latent, shape)[0]), 0))
+    height = _height(latent, shape)
+    present = (height > 0) | (latent == latent.max(1, keepdims=True))
+    logs = _log_weight(jnp.maximum(height, 1e-9), shape[0])[0]
+    return jax.nn.softmax(jnp.where(present, logs, -jnp.inf))
 
 
 def sum_moments(latent: Float[Array, "n topics"], design: Float[Array, "n columns"]) -> Moments:

@@ -1,0 +1,200 @@
+"""Do the intervals cover when topics, proportions and coefficients are all estimated?
+
+    python benchmarks/coverage_study.py               # about 15 minutes on two cores; resumes if stopped
+    python benchmarks/coverage_study.py --designs Dirichlet --corpora 4
+
+Each corpus is fitted once, with the defaults, and then serves many responses. The table and the
+plot go into docs/coverage.md.
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from studies import DOCS, RESULTS, lda_proportions, replace_table, run_missing
+
+from stmjax.datasets import make_corpus, make_paper_corpus
+from stmjax.pipeline.covariates import draw_covariates, infer_covariates
+from stmjax.pipeline.regression import fit_intervals
+from stmjax.pipeline.topics import fit_topics
+
+MAIN = {
+    "Paper": make_paper_corpus,
+    "Dirichlet": make_corpus,
+    "Correlated": partial(make_corpus, proportions="correlated"),
+}
+DESIGNS = MAIN | {
+    "5 topics": partial(make_corpus, n_topics=5),
+    "25 topics": partial(make_corpus, n_topics=25),
+    "300 documents": partial(make_corpus, 300),
+    "5,000 documents": partial(make_corpus, 5000),
+    "40 tokens": partial(make_corpus, n_tokens=40),
+    "Mixture": partial(make_corpus, proportions="mixture"),
+    "Control": partial(make_corpus, control_effect=0.5),
+}
+METHODS = "posterior", "mle", "paper", "LDA"
+RESPONSES = {"gaussian": 20, "binomial": 15, "poisson": 10, "multinomial": 5}  # to each corpus
+CONTROL_EFFECT = 0.5
+
+
+def simulate_response(rng, corpus, covariates, family):
+    """A response, and its true coefficients: the paper's, dealt to the topics at random."""
+    n_classes = 3 if family == "multinomial" else 1
+    coef = np.array([rng.permutation(corpus.coef) for _ in range(n_classes)])
+    coef = coef / 2 if family == "poisson" else coef
+    predictor = (covariates - covariates.mean(0)) @ coef.T
+    if corpus.control is not None:
+        predictor += CONTROL_EFFECT * corpus.control[:, None]
+    if family == "multinomial":
+        return (predictor + rng.gumbel(size=predictor.shape)).argmax(1), coef - coef.mean(0)
+    draw = {
+        "gaussian": lambda mean: rng.normal(mean, 0.5),
+        "binomial": lambda logit: rng.binomial(1, special.expit(logit)),
+        "poisson": lambda log_rate: rng.poisson(np.exp(log_rate)),
+    }[family]
+    return draw(predictor[:, 0]), coef[0]
+
+
+def estimate_covariates(corpus, method, seed):
+    """A function from the true covariate's offset to the arguments of `fit_intervals`."""
+    counts, n_topics = corpus.counts.astype(float), len(corpus.topics)
+    default = 0.2 / n_topics
+    if method == "LDA":
+        topics, proportions = lda_proportions(counts, n_topics, seed)
+        return lambda _: {"draws": np.log(proportions[:, corpus.match(topics)] + default)}, None
+    controls = None if corpus.control is None else corpus.control[:, None]
+    fit = fit_topics(counts, n_topics, method=method, controls=controls, verbose=False)
+    order = corpus.match(fit.topics)
+
+    def arguments(offset):
+        if method == "paper":
+            return {"draws": fit.covariates[:, order], "split": True}
+        if method == "mle":
+            given = counts, fit.topics[order], fit.prevalence[order]
+            return {"draws": infer_covariates(*given, method=method, offset=offset)}
+        # The default is not told the covariate: it chooses, as the estimators do.
+        draws = fit.draws[..., order]
+        alternative = draw_covariates(draws, 0) if fit.has_zeros else None
+        return {"draws": draw_covariates(draws, default), "alternative": alternative}
+
+    return arguments, fit.n_iter
+
+
+def study_corpus(design, method, seed):
+    corpus = DESIGNS[design](random_state=seed)
+    n_topics, rng = len(corpus.topics), np.random.default_rng([seed, 1])
+    arguments, n_sweeps = estimate_covariates(corpus, method, seed)
+    families = ["gaussian", "binomial"]
+    families += ["poisson", "multinomial"] * (design in MAIN and method == "posterior")
+    # Each method faces responses made from the covariate that it claims to estimate.
+    offsets = {"log(W + offset)": 0.2 / n_topics} if method != "paper" else {}
+    if method == "paper" or (design == "Paper" and method != "LDA"):
+        offsets["log W"] = 0.0
+    for covariate, offset in offsets.items():
+        given = arguments(offset)
+        if corpus.control is not None:
+            given["controls"] = corpus.control[:, None]
+        for family in families:
+            true = corpus.covariates(offset)
+            pairs = [simulate_response(rng, corpus, true, family) for _ in range(RESPONSES[family])]
+            responses, coef = (np.array(part) for part in zip(*pairs, strict=True))
+            fits = fit_intervals(responses=responses.T.astype(float), family=family, **given)
+            ends = np.array([fit.conf_int() for fit in fits])
+            lower, upper = np.moveaxis(ends[..., :n_topics, :], -1, 0)
+            estimates = np.array([fit.estimate[..., :n_topics] for fit in fits])
+            covered = (lower <= coef) & (coef <= upper)
+            largest = abs(coef).reshape(len(coef), -1).argmax(1)
+            control = (ends[..., -1, 0] <= CONTROL_EFFECT) & (ends[..., -1, 1] >= CONTROL_EFFECT)
+            yield {
+                "covariate": covariate,
+                "response": family,
+                "coverage": covered.mean(),
+                "largest": covered.reshape(len(coef), -1)[np.arange(len(coef)), largest].mean(),
+                "slope": (estimates * coef).sum() / (coef**2).sum(),
+                "width": np.median(upper - lower),
+                "control": np.nan if corpus.control is None else control.mean(),
+                "sweeps": n_sweeps,
+            }
+
+
+def summarise(rows):
+    """Means over corpora, and their standard errors: responses to one corpus are not independent."""
+    keys = ["method", "design", "covariate", "response"]
+    grouped = rows.groupby(keys, sort=False)[["coverage", "largest", "slope", "width", "control"]]
+    return grouped.mean().join(grouped.sem(), rsuffix="_error").reset_index()
+
+
+def tabulate(summary, columns):
+    def with_error(name, scale, digits):
+        pairs = zip(scale * summary[name], scale * summary[f"{name}_error"], strict=True)
+        return [f"{mean:.{digits}f} ± {error:.{digits}f}" for mean, error in pairs]
+
+    table = summary[columns].rename(columns=str.capitalize)
+    return table.assign(
+        **{
+            "Coverage, %": with_error("coverage", 100, 1),
+            "Largest, %": with_error("largest", 100, 0),
+            "Slope": with_error("slope", 1, 3),
+            "Width": [f"{width:.2f}" for width in summary["width"]],
+        }
+    )
+
+
+def plot(summary, path):
+    import matplotlib.pyplot as plt
+
+    linear = summary[summary.response == "gaussian"]
+    linear = linear[(linear.covariate != "log W") | (linear.method == "paper")]
+    designs = list(dict.fromkeys(linear.design))
+    figure, axes = plt.subplots(1, 2, figsize=(9, 4), sharey=True, layout="constrained")
+    for axis, name, scale, target in zip(
+        axes, ("coverage", "slope"), (100, 1), (95, 1), strict=True
+    ):
+        axis.axvline(target, color="0.6", linewidth=1)
+        for number, (method, rows) in enumerate(linear.groupby("method", sort=False)):
+            places = [designs.index(design) + 0.15 * number for design in rows.design]
+            errors = 2 * scale * rows[f"{name}_error"]
+            axis.errorbar(scale * rows[name], places, xerr=errors, fmt="os^D"[number], label=method)
+    axes[0].set(yticks=range(len(designs)), yticklabels=designs, xlabel="Coverage at 95%")
+    axes[0].invert_yaxis()
+    axes[1].set(xlabel="Slope: estimate over truth")
+    axes[0].legend(loc="lower left")
+    figure.savefig(path, dpi=110)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=list(DESIGNS))
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--corpora", type=int, default=20)
+    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--results", type=Path, default=RESULTS / "coverage.jsonl")
+    options = parser.parse_args()
+    cells = [
+        {"design": design, "method": method, "seed": options.first_seed + number}
+        for method in options.methods
+        for design in options.designs
+        for number in range(options.corpora)
+        if method == "posterior" or design in MAIN
+    ]
+    summary = summarise(run_missing(study_corpus, cells, options.results))
+    print(summary.drop(columns=["width_error"]).round(3).to_string())
+    if list(DESIGNS) == options.designs and list(METHODS) == options.methods:
+        page, default = DOCS / "coverage.md", summary.method == "posterior"
+        columns = ["design", "covariate", "response"]
+        replace_table(page, "default", tabulate(summary[default], columns))
+        replace_table(page, "others", tabulate(summary[~default], ["method", *columns]))
+        control = summary.dropna(subset="control")
+        covered = [
+            f"{100 * r.control:.1f} ± {100 * r.control_error:.1f}" for r in control.itertuples()
+        ]
+        table = pd.DataFrame({"Response": control.response, "Coverage, %": covered})
+        replace_table(page, "control", table)
+        plot(summary, DOCS / "figures" / "coverage.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""What the simulation studies share: resuming, a peer, and writing tables into the manual."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+RESULTS = Path(__file__).resolve().parent / "runs"
+
+
+def run_missing(study, cells, path):
+    """The rows that `study(**cell)` yields for each cell. Finished cells are kept in `path`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    done = {}
+    for line in path.read_text().splitlines() if path.exists() else []:
+        if line.endswith("]}"):  # otherwise the run was stopped while writing it
+            record = json.loads(line)
+            done[json.dumps(record["cell"])] = record["rows"]
+    for cell in cells:
+        if (key := json.dumps(cell)) not in done:
+            done[key] = list(study(**cell))
+            with path.open("a") as file:
+                file.write("\n" + json.dumps({"cell": cell, "rows": done[key]}, default=float))
+    return pd.DataFrame([cell | row for cell in cells for row in done[json.dumps(cell)]])
+
+
+def as_tokens(counts):
+    """Each document as a list of words, for tomotopy."""
+    names = np.arange(counts.shape[1]).astype(str)
+    for start, stop in zip(counts.indptr[:-1], counts.indptr[1:], strict=True):
+        yield names[counts.indices[start:stop]].repeat(counts.data[start:stop].astype(int)).tolist()
+
+
+def lda_proportions(counts, n_topics, seed):
+    """Topics and proportions from tomotopy's LDA, with its defaults and 200 iterations."""
+    import tomotopy
+
+    model = tomotopy.LDAModel(k=n_topics, seed=seed)
+    for words in as_tokens(counts):
+        model.add_doc(words)
+    model.train(200, workers=1)
+    topics = np.zeros((n_topics, counts.shape[1]))
+    columns = [int(word) for word in model.used_vocabs]
+    topics[:, columns] = [model.get_topic_word_dist(topic) for topic in range(n_topics)]
+    return topics, np.array([document.get_topic_dist() for document in model.docs], float)
+
+
+def markdown(table):
+    rows = [list(table.columns), ["---"] * table.shape[1], *table.astype(str).to_numpy()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def replace_table(page, name, table):
+    """Rewrite what stands between `<!-- name -->` and `<!-- /name -->`."""
+    pattern = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- /{name} -->)", re.DOTALL)
+    text, found = pattern.subn(lambda _: markdown(table) + "\n", page.read_text("utf-8"))
+    if not found:
+        raise ValueError(f"{page} has no place for the table {name!r}.")
+    page.write_text(text, "utf-8")
