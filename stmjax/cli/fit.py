@@ -73,6 +73,9 @@ class Settings:
         ),
     ] = False
     level: Annotated[float, option("The intervals' confidence level.", "SHARE", MODEL)] = 0.95
+    refits: Annotated[
+        int, option("Report each topic's stability over this many refits.", "N", MODEL)
+    ] = 0
     seed: Seed = 0
     checkpoint: Annotated[
         Path | None, option("Keep progress here, and resume from it if killed.", "FILE", HARDWARE)

@@ -23,6 +23,7 @@ from stmjax.estimators import SupervisedTopicClassifier, SupervisedTopicRegresso
 from stmjax.io import Dataset
 from stmjax.io.cells import fold
 from stmjax.io.export import write_csv
+from stmjax.pipeline.covariates import reusing_proportions
 
 
 def _read_topics(text: str) -> int | str | list[int]:
@@ -39,6 +40,8 @@ def _read_topics(text: str) -> int | str | list[int]:
 def _check(settings: Settings) -> dict[str, Any]:
     """Refuse settings that cannot work, and return the parameters that all estimators share."""
     topics = _read_topics(settings.topics)
+    if settings.refits < 0:
+        raise ValueError(f"--refits takes a number from 0 up, not {settings.refits}.")
     if not 0 < settings.level < 1:
         raise ValueError(f"--level is a share such as 0.95, not {settings.level:g}.")
     for name in ("controls", "groups", "weights", "exposure", "family", "response_topics"):
@@ -66,6 +69,7 @@ def _regression_columns(data: Dataset, source: Source, settings: Settings) -> di
     return {name: values for name, values in columns.items() if values is not None}
 
 
+@reusing_proportions()
 def fit_into(folder: Path, source: Source, settings: Settings, words: Words) -> Any:
     """Read, fit, write the results in `folder`, and return the model."""
     parameters, responses = _check(settings), settings.response or []
@@ -97,6 +101,8 @@ def fit_into(folder: Path, source: Source, settings: Settings, words: Words) -> 
     described = describe_documents(model, counts, columns, warn=False)
     write_csv(document_table(data, y, *described), folder / "documents.csv")
     shown = {name: columns.get(name) for name in ("controls", "exposure")}
+    if settings.refits:
+        shown["stability"] = model.stability(counts, n_refits=settings.refits)
     options = source, settings, words
     report_on(
         folder,

@@ -20,7 +20,7 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
-        '"': r"\textquotedbl{}",
+        '"': "''",
     }
 )
 _WRAPPED_FROM = 30  # characters
@@ -45,7 +45,7 @@ def escape_latex(text: str) -> str:
     >>> print(escape_latex("R&D 5%"))
     R\\&D 5\\%
     """
-    return " ".join(text.split()).translate(_LATEX)
+    return re.sub(r'"(?=\w)', "``", " ".join(text.split())).translate(_LATEX)
 
 
 def markdown_table(cells: pd.DataFrame, text_columns: Collection[str]) -> str:

@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter, StrMethodFormatter
 from scipy import stats
+from sklearn.metrics import roc_auc_score
 
 from stmjax.estimators.columns import check_alignment, read_labels, read_response
 from stmjax.estimators.summary import class_names
@@ -115,16 +116,22 @@ def _draw_numbers(ax: Axes, predicted: np.ndarray, observed: np.ndarray, name: s
     ax.set_title(title, fontsize="medium")
 
 
+def _accuracy(predicted: np.ndarray, observed: np.ndarray) -> str:
+    commonest = np.bincount(observed).max() / len(observed)
+    return f"{np.mean(predicted == observed):.1%} right\n(the commonest class is {commonest:.1%})"
+
+
 def _draw_calibration(ax: Axes, predicted: np.ndarray, observed: np.ndarray, name: str) -> None:
     bins = np.array_split(np.argsort(predicted), np.clip(len(predicted) // 25, 1, 10))
     tests = [stats.binomtest(int(observed[rows].sum()), len(rows)) for rows in bins]
     centres, ends = [predicted[rows].mean() for rows in bins], [t.proportion_ci() for t in tests]
-    ax.plot([0, 1], [0, 1], color=NEUTRAL, linewidth=0.9, linestyle="--")
+    diagonal = [np.min([centres, *np.transpose(ends)]), np.max([centres, *np.transpose(ends)])]
+    ax.plot(diagonal, diagonal, color=NEUTRAL, linewidth=0.9, linestyle="--")
     ax.vlines(centres, *np.transpose(ends), color=RISING, linewidth=1.2)
     ax.plot(centres, [test.statistic for test in tests], "o", color=RISING, markersize=4.5)
-    ax.set(xlabel=f"Predicted probability of {name}", ylabel="Observed share, with 95% interval")
-    accuracy = np.mean((predicted > 0.5) == observed)
-    ax.set_title(f"Accuracy {accuracy:.1%}, {len(observed):,} documents", fontsize="medium")
+    ax.set(xlabel=f"Predicted probability of {name}", ylabel="Observed share (95% interval)")
+    auc = f"AUC {roc_auc_score(observed, predicted):.2f}, " if np.ptp(observed) else ""
+    ax.set_title(auc + _accuracy(predicted > 0.5, observed), fontsize="medium")
 
 
 def _draw_confusion(ax: Axes, predicted: np.ndarray, observed: np.ndarray, classes: Any) -> None:
@@ -147,8 +154,7 @@ def _draw_confusion(ax: Axes, predicted: np.ndarray, observed: np.ndarray, class
     slant: Any = {"rotation": 35, "ha": "right", "rotation_mode": "anchor", "fontsize": size}
     ax.set_xticks(range(len(names)), names, parse_math=False, **slant)
     ax.set(xlabel="Predicted", ylabel="Observed", ylim=(len(names) - 0.5, -0.5))
-    accuracy = np.trace(table) / table.sum()
-    ax.set_title(f"Accuracy {accuracy:.1%}, {table.sum():,} documents", fontsize="medium")
+    ax.set_title(_accuracy(predicted, observed), fontsize="medium")
 
 
 def draw_predictions(ax: Axes, model: Any, target: int, predictions: Any, y: Any) -> None:

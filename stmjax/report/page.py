@@ -20,6 +20,11 @@ from stmjax.report import inverse_page, topic_page
 from stmjax.report.parts import Shelf, describe_settings
 
 _RECORD = re.compile(r'<script type="application/json" id="record">(.*?)</script>', re.DOTALL)
+_NUMBER = re.compile(r"(?<= )[+-]?(\d[\d.]*|inf)(?= in | to |\))")
+
+
+def _typeset(numbers: str) -> str:
+    return numbers.replace("-", "\u2212").replace("inf", "∞")
 
 
 def _render(template: str, model: Any, record: dict[str, Any], **variables: Any) -> str:
@@ -30,7 +35,8 @@ def _render(template: str, model: Any, record: dict[str, Any], **variables: Any)
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["minus"] = lambda text: str(text).replace("-", "\u2212").replace("inf", "∞")
+    environment.filters["minus"] = _typeset
+    environment.filters["signed"] = lambda text: _NUMBER.sub(lambda found: _typeset(found[0]), text)
     settings = describe_settings(model, dict(record["settings"]))
     return environment.get_template(template).render(record=record, settings=settings, **variables)
 
@@ -65,6 +71,7 @@ def write_report(
     texts: Sequence[str] | None = None,
     labels: Sequence[Any] | None = None,
     level: float = 0.95,
+    stability: pd.DataFrame | None = None,
     fdr: float = 0.05,
     projections: Any = None,
     scores: pd.DataFrame | None = None,
@@ -84,6 +91,8 @@ def write_report(
         What to quote if `documents` are counts, and what to call each document.
     level : float, default=0.95
         Of the intervals. One less it is the level of the tests.
+    stability : DataFrame, optional
+        What `model.stability` returned.
     fdr : float, default=0.05
         The false discovery rate of an inverse regression's words.
     projections, scores : optional
@@ -129,6 +138,8 @@ def write_report(
         else:
             columns = {"controls": controls} | ({} if exposure is None else {"exposure": exposure})
             record["seen"] = {} if shelf is None else topic_page.observe(model, shelf, columns)
+            if stability is not None:
+                record["seen"]["stability"] = stability["similarity"].tolist()
             html = _render_topics(model, record)
     write_text(html, path)
     return Path(path)

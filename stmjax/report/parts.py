@@ -122,7 +122,7 @@ class Shelf:
             pieces = []
             for word, number in zip(words, numbers, strict=True):
                 count = f"{number:,.0f}" if number % 1 == 0 else f"{number:.3g}"
-                pieces += [(shorten(word, 60), word in keywords), (f"({count})", False)]
+                pieces += [(f"{shorten(word, 60)}\u00a0({count})", word in keywords)]
         return {"label": shorten(self.labels[row], 80), "facts": facts, "pieces": pieces}
 
 

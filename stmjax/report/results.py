@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from stmjax.estimators.reading import Topic
 from stmjax.report.axes import (
@@ -55,16 +55,27 @@ def _draw_intervals(ax: Axes, rows: pd.DataFrame, span: tuple[float, float]) -> 
     ax.spines["left"].set_visible(False)
 
 
-def topic_labels(model: Any, n_words: int, by: str, width: int = 58) -> list[str]:
-    """Each topic's name, and as many of its best words as fit."""
-    labels = []
-    best = model._best_columns(n_words or 1, by)
-    for name, columns in zip(model.topic_names_, best, strict=True):
-        words = list(model.vocabulary_[columns[:n_words]])
-        while len(words) > 1 and len(name) + len(", ".join(words)) + 2 > width:
+def word_lines(model: Any, n_words: int, by: str, width: int) -> list[str]:
+    """As many of each topic's best words as fit in `width` characters."""
+    lines = []
+    for columns in model._best_columns(n_words, by):
+        words = list(model.vocabulary_[columns])
+        while len(words) > 1 and len(", ".join(words)) > width:
             words.pop()
-        labels.append(shorten(f"{name}: {', '.join(words)}" if words else name, width))
-    return labels
+        lines.append(shorten(", ".join(words), width))
+    return lines
+
+
+def _topic_labels(model: Any, n_words: int, by: str) -> list[str]:
+    names = [shorten(name, 40) for name in model.topic_names_]
+    if n_words == 0:
+        return names
+    lines = word_lines(model, n_words, by, 54)
+    return [f"{name}: {line}" for name, line in zip(names, lines, strict=True)]
+
+
+def _percent(share: float, _: Any) -> str:
+    return f"{100 * share:.4g}%"
 
 
 def plot_coefficients(
@@ -119,7 +130,7 @@ def plot_coefficients(
         require(model, "classes_", "a classifier, to pick a label")
         blocks = [blocks[find(label, [rows["class"].iloc[0] for rows in blocks], "class")]]
 
-    labels, several = topic_labels(model, n_words, by), len(blocks) > 1
+    labels, several = _topic_labels(model, n_words, by), len(blocks) > 1
     order = np.arange(len(labels)) if several else np.argsort(-blocks[0]["coef"].to_numpy())
     size = 1.9 if several else 3.6, 0.9 + _ROW * len(labels)
     margin = 0.068 * max(map(len, labels))
@@ -183,7 +194,7 @@ def plot_topic_words(
         name, share = shorten(model.topic_names_[topic], 22), model.prevalence_[topic]
         panel.set_title(f"{name} ({share:.1%})", fontsize="medium")
         panel.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
-        panel.xaxis.set_major_formatter(PercentFormatter(1))
+        panel.xaxis.set_major_formatter(_percent)
         panel.tick_params(axis="x", labelsize="small")
         panel.set_xlabel("Probability", fontsize="small")
     if ax is None:
@@ -198,13 +209,13 @@ def plot_prevalence(
 ) -> Axes:
     """Each topic's mean share of a document, labelled by its name and `n_words` words."""
     require(model, "topic_names_", "a model with topics")
-    labels = topic_labels(model, n_words, by)
+    labels = _topic_labels(model, n_words, by)
     size, margin = (3.2, 0.8 + _ROW * len(labels)), 0.068 * max(map(len, labels))
     (panel,) = panels(ax, 1, size, margin=margin)
     panel.barh(range(len(labels)), model.prevalence_, 0.66, color=RISING)
     label_rows(panel, labels, fontsize="small")
     panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    panel.xaxis.set_major_formatter(PercentFormatter(1))
+    panel.xaxis.set_major_formatter(_percent)
     panel.set_xlabel("Mean share of a document")
     return finish([panel])
 
@@ -256,5 +267,7 @@ def plot_attribute_words(
     if not labels:
         place = {"ha": "center", "transform": panel.transAxes, "backgroundcolor": "white"}
         panel.text(0.5, 0.5, f"No word at q < {fdr:g}", **place)
-    panel.set_xlabel(f"Loading on {shorten(name, 32)}\n(log of the word's share), ± standard error")
+    panel.set_xlabel(
+        f"Debiased loading on {shorten(name, 32)}\n(log of the word's share), ± standard error"
+    )
     return finish([panel])

@@ -52,10 +52,10 @@ def observe(model: Any, shelf: Shelf, columns: dict[str, Any]) -> dict[str, Any]
 def _forest(model: Any, cells: pd.DataFrame, rows: pd.DataFrame, span: Any) -> list[dict[str, Any]]:
     """The summary's printed rows, with what it takes to draw the topics' intervals."""
     numbers, drawn = rows.set_index("term"), []
-    for term, share, coef, interval, p, adjusted, words in cells.itertuples(index=False):
+    for term, share, coef, interval, p, adjusted, _ in cells.itertuples(index=False):
         row = numbers.loc[term]
         entry = {"term": term, "share": share, "coef": coef, "p": p, "adjusted": adjusted}
-        entry |= {"words": words, "interval": " ".join(interval.split()).replace("[ ", "[")}
+        entry |= {"interval": " ".join(interval.split()).replace("[ ", "[")}
         if row["kind"] == "topic":
             entry |= {key: place(row[key], span) for key in ("lower", "upper")}
             entry |= {"number": model._find_topic(term), "at": place(row["coef"], span)}
@@ -101,9 +101,7 @@ def _verdict(model: Any, target: int, rows: pd.DataFrame, level: float) -> str:
 def _responses(model: Any, summary: Summary, level: float) -> list[dict[str, Any]]:
     table, sections, responses = summary.to_frame(), iter(summary.sections), []
     topics = table[table["kind"] == "topic"].copy()
-    topics["sentence"] = (
-        model.effects(level=level)["sentence"].tolist() if len(model.prevalence_) > 1 else ""
-    )
+    topics["sentence"] = model.effects(level=level)["sentence"].tolist()
     for target, name in enumerate(model.target_names_):
         own, labels = topics[topics["response"] == name], class_names(model, target)
         span, tables = results.limits(own), []
@@ -138,7 +136,7 @@ def _figures(model: Any, level: float, has_intervals: bool) -> tuple[list[Any], 
             caption = f"Coefficients for {name}. Filled points' intervals leave out zero."
             draw = partial(results.plot_coefficients, model, response=name, level=level)
             found.append(figure(f"coefficients-{name}", caption, draw))
-        caption = f"The penalised fit that predicts {name}. The intervals do not rest on it."
+        caption = f"The penalised fit that predicts {name}, as its penalty changes."
         draw = partial(diagnostics.plot_path, model, response=name)
         checks.append(figure(f"path-{name}", caption, draw))
     found.append(
@@ -146,7 +144,9 @@ def _figures(model: Any, level: float, has_intervals: bool) -> tuple[list[Any], 
     )
     if len(model.history_):
         caption = "The fit, sweep by sweep. " + (
-            "It should level off." if model.mixing_ is None else "It should wander without a trend."
+            "It should level off."
+            if model.mixing_ is None
+            else "The draws come from its second half, which should show no trend."
         )
         checks.append(figure("convergence", caption, partial(diagnostics.plot_convergence, model)))
     if hasattr(model, "search_"):
@@ -160,16 +160,18 @@ def _figures(model: Any, level: float, has_intervals: bool) -> tuple[list[Any], 
 def describe(model: Any, seen: dict[str, Any], level: float) -> dict[str, Any]:
     """The template's variables, from the model and from what `observe` returned."""
     supervised = hasattr(model, "regressions_")
-    has_intervals = supervised and model.whole_counts_
+    has_intervals = supervised and model.whole_counts_ and model.n_components_ > 1
     table = model.describe_topics()
-    if "coherence" in seen:
-        table.insert(2, "coherence", seen["coherence"])
+    for measure in ("stability", "coherence"):
+        if measure in seen:
+            table.insert(2, measure, pd.Series(seen[measure], dtype=float))
+    meanings = model.response_topics_.meanings if hasattr(model, "response_topics_") else {}
     page: dict[str, Any] = {"responses": [], "notes": [], "cautions": [], "downloads": []}
     if has_intervals:
         summary = model.summary(level=level)
         page["responses"], page["notes"] = _responses(model, summary, level), summary.notes
         page["downloads"] = downloads("coefficients", summary)
-    elif supervised:
+    elif supervised and not model.whole_counts_:
         page["cautions"].append(
             "The data are fractions and not counts, so there are no intervals. Fit the raw counts."
         )
@@ -181,7 +183,9 @@ def describe(model: Any, seen: dict[str, Any], level: float) -> dict[str, Any]:
 
     topics, likeliest = table.to_dict("records"), model._best_columns(10, "probability")
     others = {by: model._best_columns(10, by) for by in ("frex", "lift")}
+    lines = results.word_lines(model, 8, "probability", 72)
     for number, (topic, columns) in enumerate(zip(topics, likeliest, strict=True)):
+        topic["line"], topic["meaning"] = lines[number], meanings.get(number)
         chances = model.components_[number, columns]
         topic["bars"] = list(zip(model.vocabulary_[columns], chances, strict=True))
         topic |= {by: model.vocabulary_[best[number]] for by, best in others.items()}
@@ -196,10 +200,7 @@ def describe(model: Any, seen: dict[str, Any], level: float) -> dict[str, Any]:
     found, checks = _figures(model, level, has_intervals)
     names = ", ".join(getattr(model, "target_names_", [])[:6])
     facts = [f"{model.n_documents_:,} documents", f"{model.n_features_in_:,} words"]
-    facts += [
-        f"{model.n_components_} topics"
-        + ", chosen on held-out documents" * hasattr(model, "search_")
-    ]
+    facts += [f"{model.n_components_} topics" + ", by a search" * hasattr(model, "search_")]
     if supervised and model.controls_.columns:
         facts.append(f"controlling for {', '.join(model.controls_.columns)}")
     return page | {
