@@ -8,6 +8,7 @@ from stmjax.kernels import anchors
 from stmjax.kernels.anchors import WordSpace
 from stmjax.pipeline.streaming import Matrix, in_memory, select
 
+_ALIGNED = 0.95  # a cosine
 _MAX_NON_ZEROS = 4_000_000  # more documents than this holds do not improve a start
 
 
@@ -36,7 +37,7 @@ def group_by_svm(space: WordSpace) -> list[np.ndarray]:
     """The paper's anchor search: one group of words a topic.
 
     On the unit sphere the words fill a cone, and a one-class SVM scores its edges lowest. The paper
-    leaves open how many words to take: of K to 8K, take the grouping whose centres span most volume.
+    leaves open how many to take: of K to 8K, take the grouping whose centres span most volume.
     """
     from scipy.cluster.hierarchy import cut_tree, linkage
     from sklearn.svm import OneClassSVM
@@ -50,7 +51,9 @@ def group_by_svm(space: WordSpace) -> list[np.ndarray]:
     def group(size: int) -> list[np.ndarray]:
         lowest = order[:size]
         labels = cut_tree(linkage(points[lowest], "ward"), n_topics)[:, 0] if size > 1 else 0
-        return [lowest[np.atleast_1d(labels == topic)] for topic in range(n_topics)]
+        clusters = [lowest[np.atleast_1d(labels == topic)] for topic in range(n_topics)]
+        # Anchors of one topic point the same way as the cluster's most extreme word.
+        return [members[points[members] @ points[members[0]] > _ALIGNED] for members in clusters]
 
     def volume(groups: list[np.ndarray]) -> float:
         return np.linalg.slogdet([points[members].mean(0) for members in groups])[1]

@@ -1,0 +1,164 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse, special, stats
+
+from stmjax import SupervisedTopicRegressor, kernels
+from stmjax.datasets import make_corpus, make_paper_corpus
+from stmjax.kernels import sampler
+from stmjax.kernels.chain import start_chain
+from stmjax.kernels.prior import Prior, log_weights, to_proportions
+from stmjax.pipeline import sampling
+from stmjax.pipeline.covariates import draw_covariates
+from stmjax.pipeline.regression import fit_intervals
+from stmjax.pipeline.thinning import MAX_TOKENS, thin_long_documents
+from stmjax.pipeline.topics import fit_topics
+
+TOPICS = np.array([[0.6, 0.3, 0.1, 0.0], [0.1, 0.6, 0.2, 0.1], [0.1, 0.1, 0.2, 0.6]], np.float32)
+MEAN = np.array([0.3, 0.0, -0.4], np.float32)
+COVARIANCE = np.array([[1.0, 0.4, -0.2], [0.4, 0.8, 0.0], [-0.2, 0.0, 1.2]], np.float32)
+
+
+def brute_force(row, power, spread):
+    """Quasi-random points of the prior, weighed by the likelihood, from the model as the manual states it."""
+    latent = stats.qmc.MultivariateNormalQMC(MEAN, COVARIANCE, rng=0).random(2**19)
+    height = np.cos(power * spread) + np.sin(power * spread) * latent
+    weights = np.expm1(np.log1p(0.01 * np.logaddexp(0, height / 0.01) / 0.04) / power)
+    proportions = weights / weights.sum(1, keepdims=True)
+    return latent, special.softmax(np.log(proportions @ TOPICS + 1e-300) @ row)
+
+
+@jax.jit
+def run_documents(counts, documents, setting, shared):
+    def sweep(documents, key):
+        moved, _ = sampler.move_documents(counts, documents, setting, shared._replace(key=key))
+        return moved, moved.latent
+
+    return jax.lax.scan(sweep, documents, jax.random.split(jax.random.key(1), 1200))[1][200:]
+
+
+@pytest.mark.parametrize("shape", [(0.05, 1.5), (0.4, 1.2), (1.6, 0.9)], ids=str)
+@pytest.mark.parametrize("row", [[1, 0, 1, 1], [14, 9, 4, 0]], ids=str)
+def test_the_sampler_matches_a_brute_force_posterior(shape, row):
+    counts = np.tile(np.float32(row), (400, 1))
+    lengths, even = counts.sum(1, keepdims=True), np.full((400, 3), 1 / 3, np.float32)
+    ones = np.ones_like(lengths)
+    documents, setting, shared = start_chain(jax.random.key(0), TOPICS, even, lengths, ones / 20)
+    prior = Prior(np.float32(shape), MEAN[None], np.linalg.inv(COVARIANCE))
+    fixed = setting._replace(design=ones), shared._replace(words=TOPICS.T, prior=prior)
+    draws = np.asarray(run_documents(counts, documents, *fixed), float).reshape(-1, 3)
+
+    latent, mass = brute_force(np.array(row), *shape)
+    assert_allclose(draws.mean(0), mass @ latent, atol=0.02)
+    assert_allclose(np.cov(draws.T), np.cov(latent.T, aweights=mass), atol=0.02)
+    found, exact = (np.asarray(jax.jit(to_proportions)(z, prior.shape)) for z in (draws, latent))
+    assert_allclose(found.mean(0), mass @ exact, atol=0.005)
+    assert_allclose((found == 0).mean(0), mass @ (exact == 0), atol=0.02)
+
+
+def test_the_topics_step_matches_their_dirichlet_posterior():
+    """With pure documents, each word's split over equal topics has a known law."""
+    tokens = np.tile(np.float32([[0, 1], [1, 0], [2, 30], [30, 2]]), (500, 1))
+    start = np.float32(tokens.T + 1) / (tokens.T + 1).sum(1, keepdims=True)
+    lengths = np.full((2, 1), tokens.sum() / 2, np.float32)
+    shared = start_chain(jax.random.key(0), start, np.eye(2, dtype="f4"), lengths, lengths)[2]
+
+    def sweep(shared, key):
+        noise = jax.random.normal(key, tokens.shape)
+        shared = shared._replace(concentration=jnp.float32(0.5))
+        shared = sampler._move_words(shared, tokens / shared.words, noise)
+        return shared, shared.words[:, 0] / shared.words.sum(1)
+
+    keys = jax.random.split(jax.random.key(1), 1000)
+    splits = np.asarray(jax.lax.scan(sweep, shared, keys)[1][200:]).reshape(-1, 4)
+    first, second = (tokens[:4] + 0.5).T
+    mean = first / (first + second)
+    assert_allclose(splits.mean(0), mean, atol=0.01)
+    assert_allclose(splits.var(0), mean * (1 - mean) / (first + second + 1), rtol=0.1)
+
+
+@pytest.mark.parametrize("shape", [(0.03, 2.0), (0.5, 1.5), (2.0, 0.9)], ids=str)
+def test_the_priors_slopes_are_its_derivatives(x64, shape):
+    latent, shape, step = np.linspace(-4, 4, 101)[None], np.array(shape), 1e-7
+    logs = jax.jit(lambda *given: log_weights(*given)[0])
+    _, slope, by_shape = jax.jit(log_weights)(latent, shape)
+    moves = [(step, 0), (0, np.array([step, 0])), (0, np.array([0, step]))]
+    for found, (a, b) in zip((slope, *by_shape), moves, strict=True):
+        difference = logs(latent + a, shape + b) - logs(latent - a, shape - b)
+        assert_allclose(found, difference / (2 * step), rtol=1e-4, atol=1e-5)
+
+
+def test_the_default_recovers_the_papers_coefficients_on_its_design():
+    corpus, rng = make_paper_corpus(random_state=7), np.random.default_rng(7)
+    y = corpus.covariates(0) @ corpus.coef + rng.normal(0, 0.5, 1000)
+    model = SupervisedTopicRegressor(10).fit(corpus.counts, y)
+    order = corpus.match(model.components_)
+    assert model.offset_ == 0
+    assert (abs(model.debiased_coef_[order] - corpus.coef) < 3.5 * model.std_errors_[order]).all()
+    assert model.std_errors_.max() < 0.1
+    assert (np.sign(model.coef_[order][:4]) == np.sign(corpus.coef[:4])).all()
+
+
+def test_intervals_cover_where_estimated_proportions_would_not():
+    corpus, rng = make_corpus(proportions="correlated", random_state=7), np.random.default_rng(7)
+    fit = fit_topics(corpus.counts.astype(float), 10, method="posterior")
+    coef = np.array([rng.permutation(corpus.coef) for _ in range(60)])
+    y = corpus.covariates() @ coef.T + rng.normal(0, 0.5, (1000, 60))
+    draws = draw_covariates(fit.draws[..., corpus.match(fit.topics)], 0.02)
+
+    def coverage(covariates):
+        ends = np.array([intervals.conf_int() for intervals in fit_intervals(covariates, y)])
+        return ((ends[..., 0] <= coef) & (coef <= ends[..., 1])).mean()
+
+    assert fit.converged
+    assert not fit.has_zeros
+    assert coverage(draws) > 0.88
+    assert coverage(draws[-1]) < 0.7
+
+
+@pytest.fixture(scope="module")
+def small():
+    return make_paper_corpus(200, n_topics=4, n_tokens=500, random_state=0)
+
+
+def test_a_seed_repeats_and_another_gives_other_draws_of_the_same_topics(small):
+    first, again, other = (
+        fit_topics(small.counts.astype(float), 4, method="posterior", seed=seed)
+        for seed in (1, 1, 2)
+    )
+    assert (first.draws == again.draws).all()
+    assert (first.draws != other.draws).any()
+    assert (
+        abs(first.topics[small.match(first.topics)] - other.topics[small.match(other.topics)]).max()
+        < 2e-3
+    )
+
+
+def test_an_unsettled_chain_runs_longer_in_the_same_memory_and_says_so(small, monkeypatch):
+    monkeypatch.setattr(sampling, "SETTLED", 0.5)
+    monkeypatch.setattr("stmjax.pipeline.topics.SETTLED", 0.5)
+    fit = fit_topics(small.counts.astype(float), 4, method="posterior", max_iter=2000)
+    assert (fit.n_iter, fit.converged, len(fit.draws)) == (2000, False, 100)
+
+
+def test_the_pure_kernel_samples_the_pipelines_posterior(small):
+    fit = fit_topics(small.counts.astype(float), 4, method="posterior")
+    start = np.float32(small.topics + 1e-4), np.float32(small.proportions)
+    counts = np.float32(small.counts.toarray())
+    _, draws = jax.jit(kernels.sample_posterior)(jax.random.key(0), counts, *start)
+    ours = fit.draws[..., small.match(fit.topics)]
+    assert abs(np.mean(draws, 0) - ours.mean(0)).mean() < 0.4 * ours.std(0).mean()
+    assert_allclose(np.std(draws, 0).mean(), ours.std(0).mean(), rtol=0.1)
+
+
+def test_very_long_documents_are_thinned_and_lose_no_word(small):
+    counts = np.random.default_rng(0).multinomial(10**8, small.proportions @ small.topics) * 1.0
+    counts[:, 50], counts[3, 50], counts[0] = 0, 1, small.counts[[0]].toarray()
+    thinned = thin_long_documents(sparse.csr_array(counts))
+    assert_allclose(thinned.sum(1)[1:], MAX_TOKENS, rtol=0.06)
+    assert (thinned[[0]].toarray() == counts[0]).all()
+    fit = fit_topics(sparse.csr_array(counts), 4, method="posterior")
+    assert (fit.topics[:, 50] > 0).all()
+    assert abs(fit.draws.mean(0)[:, small.match(fit.topics)] - small.proportions).mean() < 0.03
