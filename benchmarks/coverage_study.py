@@ -1,6 +1,6 @@
 """Do the intervals cover when topics, proportions and coefficients are all estimated?
 
-    python benchmarks/coverage_study.py               # about 15 minutes on two cores; resumes if stopped
+    python benchmarks/coverage_study.py     # about 15 minutes on two cores; resumes if stopped
     python benchmarks/coverage_study.py --designs Dirichlet --corpora 4
 
 Each corpus is fitted once, with the defaults, and then serves many responses. The table and the
@@ -121,7 +121,7 @@ def study_corpus(design, method, seed):
 
 
 def summarise(rows):
-    """Means over corpora, and their standard errors: responses to one corpus are not independent."""
+    """Means and standard errors over corpora: responses to one corpus are not independent."""
     keys = ["method", "design", "covariate", "response"]
     grouped = rows.groupby(keys, sort=False)[["coverage", "largest", "slope", "width", "control"]]
     return grouped.mean().join(grouped.sem(), rsuffix="_error").reset_index()

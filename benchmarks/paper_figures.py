@@ -90,7 +90,7 @@ def movie_reviews(data, n_topics):
 
 
 def theorem(design, tokens, seed):
-    """Squared error under known topics and no noise in y, which leaves the theorem's second term."""
+    """Squared errors under known topics. No noise in y leaves the theorem's second term alone."""
     rng = np.random.default_rng([seed, 2])
     corpus = make_paper_corpus(4000, n_tokens=tokens, random_state=seed)
     if design == "At least 0.05":

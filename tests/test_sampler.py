@@ -22,7 +22,7 @@ COVARIANCE = np.array([[1.0, 0.4, -0.2], [0.4, 0.8, 0.0], [-0.2, 0.0, 1.2]], np.
 
 
 def brute_force(row, power, spread):
-    """Quasi-random points of the prior, weighed by the likelihood, from the model as the manual states it."""
+    """Quasi-random points of the prior as the manual states it, weighed by the likelihood."""
     latent = stats.qmc.MultivariateNormalQMC(MEAN, COVARIANCE, rng=0).random(2**19)
     height = np.cos(power * spread) + np.sin(power * spread) * latent
     weights = np.expm1(np.log1p(0.01 * np.logaddexp(0, height / 0.01) / 0.04) / power)

@@ -40,8 +40,8 @@ def start_chain(
     variances = (latent - multiply(design, coef)).var(0) + 0.1
     level = xp.arange(n_documents, dtype=dtype) * 0.618034 % 1 * 1.98 - 0.99
     documents = Documents(latent, xp.zeros_like(latent), level, xp.zeros_like(level))
-    index = xp.arange(n_documents, dtype="int32")
-    setting = Setting(lengths, design, typical, xp.ones_like(lengths), index)
+    numbers = xp.arange(n_documents, dtype="int32")
+    setting = Setting(lengths, design, typical, xp.ones_like(lengths), numbers)
 
     tokens = (typical * lengths).sum(0)
     claimed = topics.T * tokens
@@ -145,10 +145,10 @@ def sample_posterior(
         carry, draws = jax.lax.scan(draw, (chain, jnp.zeros_like(chain[2].words)), length=n_draws)
         return *carry, draws
 
-    def window(_: int, chain: Chain) -> Chain:
+    def window(index: int, chain: Chain) -> Chain:
         (documents, setting, shared), _, draws = run(chain, 10, WINDOW // 10)
         return *tune_documents(documents, setting, draws.mean(0)), shared
 
     chain = start_chain(key, jnp.asarray(topics), proportions, lengths, design)
-    _, words, draws = run(jax.lax.fori_loop(0, n_windows, window, chain), n_draws, thinning)
+    words, draws = run(jax.lax.fori_loop(0, n_windows, window, chain), n_draws, thinning)[1:]
     return words.T, draws

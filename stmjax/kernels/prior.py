@@ -1,10 +1,13 @@
 """The prior on a document's proportions, which the sampler learns from the corpus.
 
-A document has a Gaussian latent vector z, of about unit variance. With `angle = power * spread`, a
-topic's height is `max(cos(angle) + sin(angle) z, 0)`, its weight is `(1 + height / 0.04)^(1 / power)
-- 1`, and the proportions are the weights over their sum. One family thus spans the usual priors: a
-power near 0 is the logistic normal, 0.3 to 0.5 is close to a Dirichlet, and 1 or more gives exact
-zeros. The angle keeps the spread nearly independent of the power, so both are quick to learn.
+A document has a Gaussian latent vector z, of about unit variance. With `angle = power * spread`,
+
+    height = max(cos(angle) + sin(angle) z, 0)
+    weight = (1 + height / 0.04) ^ (1 / power) - 1
+
+and the proportions are the weights over their sum. One family thus spans the usual priors: a power
+near 0 is the logistic normal, 0.3 to 0.5 is close to a Dirichlet, and 1 or more gives exact zeros.
+The angle keeps the spread nearly independent of the power, so that both are quick to learn.
 """
 
 from typing import NamedTuple

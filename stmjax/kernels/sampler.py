@@ -47,7 +47,7 @@ class Setting(NamedTuple):
     """Typical proportions, which set the masses."""
     pace: Float[Array, "n 1"]
     """Shortens the steps of the few documents that need it."""
-    index: Int[Array, " n"]
+    numbers: Int[Array, " n"]
     """Each document's number, which keys its random numbers however the shards are cut."""
 
 
@@ -131,10 +131,10 @@ def move_documents(
     scale = jax.lax.rsqrt(jnp.diagonal(shared.prior.precision) + shared.stiffness * information)
     step = shared.step * setting.pace
 
-    def noise(index: Array) -> Array:
-        return jax.random.normal(jax.random.fold_in(shared.key, index), (n_topics,), scale.dtype)
+    def noise(number: Array) -> Array:
+        return jax.random.normal(jax.random.fold_in(shared.key, number), (n_topics,), scale.dtype)
 
-    start = _refresh(documents.velocity, jax.vmap(noise)(setting.index))
+    start = _refresh(documents.velocity, jax.vmap(noise)(setting.numbers))
     here = _evaluate(counts, documents.latent, setting, shared)
     halfway = start + step / 2 * _limit(here.force * scale)
     there = _evaluate(counts, here.latent + step * scale * halfway, setting, shared)

@@ -102,8 +102,8 @@ def refine_topics(
 ) -> tuple[tuple[Float[Array, "topics words"], Float[Array, "documents topics"]], SolverInfo]:
     """Raise the likelihood in the topics and the proportions together, from the given topics.
 
-    Stops when sweeps gain less than `tol` in log-likelihood a token. `smoothing` adds tokens to each
-    topic's expected count, in a document and in a word.
+    Stops when sweeps gain less than `tol` in log-likelihood a token. `smoothing` adds tokens to
+    each topic's expected count, in a document and in a word.
 
     Examples
     --------
