@@ -17,6 +17,7 @@ from stmjax.io import CountShards, CountTable, Dataset
 from stmjax.io.cells import fold
 from stmjax.io.matrices import BARE, NAMED
 from stmjax.io.rows import kind_of
+from stmjax.pipeline.covariates import reusing_proportions
 
 
 def _predictions(
@@ -68,6 +69,7 @@ def _read_controls(data: Dataset, encoding: Any) -> pd.DataFrame:
     return pd.DataFrame(columns, data.table.index)
 
 
+@reusing_proportions()
 def predict_table(model: Any, source: Source, exposure: str | None) -> pd.DataFrame:
     """Read the documents and the columns that the model needs, and describe each document."""
     if not hasattr(model, "transform") or not hasattr(model, "count_dropped"):

@@ -21,13 +21,15 @@ class Segments:
     """A sparse matrix whose rows are cut into segments of one length, grouped in tiles.
 
     Every array has one shape whatever the rows' lengths, so one compiled loop serves. Padding has
-    count zero, and `rows` is sorted.
+    count zero, and `rows` is sorted. `racing` says that the device adds to one place in no fixed
+    order, as a GPU does, so that sums must be formed another way to be repeatable.
     """
 
     rows: Int[Array, "tiles segments"]
     columns: Int[Array, "tiles segments entries"]
     counts: Float[Array, "tiles segments entries"]
     shape: tuple[int, int] = field(metadata={"static": True})
+    racing: bool = field(default=False, metadata={"static": True})
 
 
 @jax.tree_util.register_dataclass
@@ -59,6 +61,20 @@ Rows = Counts | Segments
 """Counts that are only read row by row."""
 
 
+def _sum_runs(rows: Array, parts: Array) -> Array:
+    """Gather each run of equal rows into its last part, in a fixed order, and zero the others."""
+    rows = rows.reshape(-1, *[1] * (parts.ndim - 1))
+    places = jnp.arange(len(rows)).reshape(rows.shape)
+
+    def double(level: Array, sums: Array) -> Array:
+        reach = 1 << level
+        joined = (places >= reach) & (jnp.roll(rows, reach, 0) == rows)
+        return sums + jnp.where(joined, jnp.roll(sums, reach, 0), 0)
+
+    sums = jax.lax.fori_loop(0, (len(rows) - 1).bit_length(), double, parts)
+    return jnp.where((places == len(rows) - 1) | (jnp.roll(rows, -1, 0) != rows), sums, 0)
+
+
 def _sum_segments(counts: Corpus | Segments, term: Callable[..., Any], *factors: Array) -> Any:
     """Add up `term(counts, rows of the first factor, partners in the last)` over each row."""
     segments = counts.by_document if isinstance(counts, Corpus) else counts
@@ -73,6 +89,7 @@ def _sum_segments(counts: Corpus | Segments, term: Callable[..., Any], *factors:
 
     def add_tile(totals: Any, tile: tuple[Array, Array, Array]) -> tuple[Any, None]:
         def add(total: Array, part: Array) -> Array:
+            part = _sum_runs(tile[0], part) if segments.racing else part
             return total.at[tile[0]].add(part, indices_are_sorted=True, mode="promise_in_bounds")
 
         return jax.tree.map(add, totals, tile_terms(*tile)), None

@@ -9,7 +9,15 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from stmjax.kernels.corpus import Rows, likelihood_gradient, normalise, observed_information
 from stmjax.solvers import Optimality, SolverInfo, implicit, iterate
 
-_WARM_UP = 20  # EM steps, each far cheaper than a Newton step
+# EM steps, each far cheaper than a Newton step. Only with smoothing can they finish the job.
+_WARM_UP, _SMOOTHED_STEPS = 20, 100
+
+
+class _Climb(NamedTuple):
+    proportions: Float[Array, "documents topics"]
+    last_move: Float[Array, "documents topics"]
+    last_direction: Float[Array, "documents topics"]
+    tokens: Float[Array, "documents 1"]
 
 
 class _Iterate(NamedTuple):
@@ -47,16 +55,16 @@ def fit_proportions(
 ) -> tuple[Float[Array, "documents topics"], SolverInfo]:
     """Maximise each document's multinomial likelihood over the simplex.
 
-    EM steps lead into a primal-dual interior-point method. A document stops moving once it has
-    converged, so its result does not depend on its neighbours. The result is differentiable in
-    the topics, the counts and the smoothing.
+    EM steps lead, where they fall short, into a primal-dual interior-point method. A document stops
+    moving once it has converged, so its result does not depend on its neighbours. The result is
+    differentiable in the topics, the counts and the smoothing.
 
     Parameters
     ----------
     counts : array of shape (n_documents, n_words), or a packed corpus
     topics : array of shape (n_topics, n_words)
         Rows sum to one. Words with no mass in any topic are left out.
-    smoothing : float
+    smoothing : float, or positive array of shape (n_topics,)
         Tokens added to each topic's expected count: the mode under a Dirichlet(1 + smoothing)
         prior. At zero the result is the MLE, with exact zeros. Empty documents get equal shares.
     tol : float, optional
@@ -78,6 +86,10 @@ def fit_proportions(
     return implicit(_solve, _optimality)(counts, words, smoothing, tol, max_iter)
 
 
+def _added(smoothing: ArrayLike, n_topics: int) -> Array:
+    return jnp.broadcast_to(smoothing, (n_topics,)).sum()
+
+
 def _optimality(
     proportions: Array, counts: Rows, words: Array, smoothing: Array, *_: Array
 ) -> Optimality:
@@ -86,7 +98,7 @@ def _optimality(
 
     def gains(proportions: Array, counts: Rows, words: Array, smoothing: Array, *_: Array) -> Array:
         gradient = likelihood_gradient(counts, proportions, words)[1]
-        total = (proportions * gradient).sum(1, keepdims=True) + n_topics * smoothing
+        total = (proportions * gradient).sum(1, keepdims=True) + _added(smoothing, n_topics)
         return jnp.where(
             present, gradient + smoothing / jnp.where(present, proportions, 1) - total, 0
         )
@@ -98,18 +110,48 @@ def _optimality(
     return Optimality(proportions, gains, moving, jnp.where(present[..., None], -hessian, 0))
 
 
+def climb_proportions(
+    counts: Rows, words: Float[Array, "words topics"], smoothing: ArrayLike, tol: ArrayLike
+) -> tuple[tuple[Float[Array, "documents topics"], Float[Array, "documents 1"]], SolverInfo]:
+    """The first stage of `fit_proportions`: return proportions, and each document's tokens.
+
+    These are EM steps in the logarithms. With smoothing, each is lengthened by the curvature along
+    the last (Barzilai and Borwein, 1988), and some twenty converge. Without, they are only a start.
+    """
+    smoothed = jnp.all(jnp.asarray(smoothing) > 0)
+    # Newton's last step lands far inside the tolerance. These would stop just inside it.
+    tol = jnp.maximum(tol / 100, 3 * jnp.finfo(words.dtype).eps)
+
+    def step(state: _Climb) -> tuple[_Climb, Array]:
+        proportions = state.proportions
+        expected = proportions * likelihood_gradient(counts, proportions, words)[1]
+        target = normalise(expected + jnp.where(smoothed, smoothing, 1e-6))
+        violation = jnp.where(smoothed, abs(target - proportions).max(1, keepdims=True), jnp.inf)
+        direction = jnp.log(target / proportions)
+        change = state.last_direction - direction
+        along, squared = (
+            (proportions * change * x).sum(1, keepdims=True) for x in (state.last_move, change)
+        )
+        length = jnp.where(smoothed & (along > 0), along / jnp.maximum(squared, 1e-30), 1)
+        length = jnp.maximum(jnp.minimum(length, 1 / abs(direction).max(1, keepdims=True)), 1)
+        moved = normalise(proportions * jnp.exp(length * direction))
+        moved = jnp.where(violation > tol, moved, proportions)
+        tokens = expected.sum(1, keepdims=True)
+        return _Climb(moved, jnp.log(moved / proportions), direction, tokens), violation.max()
+
+    zeros = jnp.zeros((counts.shape[0], words.shape[1]), words.dtype)
+    start = _Climb(zeros + 1 / words.shape[1], zeros, zeros, zeros[:, :1])
+    max_iter = jnp.where(smoothed, _SMOOTHED_STEPS, _WARM_UP)
+    end, info = iterate(step, start, tol=tol, max_iter=max_iter)
+    return (end.proportions, end.tokens), info
+
+
 def _solve(
     counts: Rows, words: Array, smoothing: Array, tol: Array, max_iter: Array
 ) -> tuple[Array, SolverInfo]:
     n_topics = words.shape[1]
-
-    def warm_up(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        expected = state[0] * likelihood_gradient(counts, state[0], words)[1]
-        return normalise(expected + smoothing + 1e-6), expected.sum(1, keepdims=True)
-
-    even = jnp.full((counts.shape[0], n_topics), 1 / n_topics, words.dtype)
-    start, tokens = jax.lax.fori_loop(0, _WARM_UP, warm_up, (even, even[:, :1]))
-    total = jnp.where(tokens > 0, tokens + n_topics * smoothing, 1)
+    (start, tokens), climb = climb_proportions(counts, words, smoothing, tol)
+    total = jnp.where(tokens > 0, tokens + _added(smoothing, n_topics), 1)
     barrier = smoothing / total  # smoothing is a logarithmic barrier that is never lowered
 
     def step(state: _Iterate) -> tuple[_Iterate, Array]:
@@ -133,7 +175,10 @@ def _solve(
     # An interior-point method crawls along the boundary, so start clear of it.
     start = jnp.where(barrier > 0, start, normalise(start + 0.01 / n_topics))
     duals = jnp.where(barrier > 0, barrier, 0.002 / n_topics) / start
+    max_iter = jnp.where(climb.converged, 0, max_iter)
     (proportions, duals), info = iterate(step, _Iterate(start, duals), tol=tol, max_iter=max_iter)
+    residual = jnp.where(climb.converged, climb.residual, info.residual)
+    info = SolverInfo(climb.converged | info.converged, info.n_iter, residual)
     absent: Bool[Array, "documents topics"] = (barrier == 0) & (proportions < duals)
     return normalise(jnp.where(tokens > 0, jnp.where(absent, 0, proportions), 1)), info
 

@@ -1,7 +1,9 @@
 """Proportions and covariates of any documents under fixed topics: what prediction rests on."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -9,68 +11,107 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from scipy import sparse
 
 from stmjax.kernels.corpus import Segments
 from stmjax.kernels.correction import corrected_covariates, drop_uncertain_topics, log_covariates
-from stmjax.kernels.proportions import fit_proportions, proportion_covariance
+from stmjax.kernels.proportions import climb_proportions, fit_proportions, proportion_covariance
 from stmjax.pipeline.compiling import quick_jit
-from stmjax.pipeline.devices import spread_map
-from stmjax.pipeline.packing import count_segments, on_cpu, pack_rows
-from stmjax.pipeline.streaming import Matrix, select
+from stmjax.pipeline.devices import fingerprint, spread_map
+from stmjax.pipeline.packing import SEGMENT_LENGTH, count_segments, on_cpu, pack_rows
+from stmjax.pipeline.streaming import Matrix
 
-SMOOTHING = 0.5
-"""Tokens added to each topic's expected count in the proportions that predict."""
+SMOOTHING = 1.0
+"""Tokens added to the average topic's expected count in the proportions that predict."""
+
+_TOL = 1e-9
+_SMALL_BATCH = 8, 32  # documents and segments
+
+_recent: ContextVar[dict[str, Any] | None] = ContextVar("proportions", default=None)
+_climb = quick_jit(climb_proportions)
 
 
 @quick_jit
-def _proportions(counts: Segments, topics: Array, smoothing: Array) -> Array:
-    return fit_proportions(counts, topics, smoothing=smoothing)[0]
+def _solve(counts: Segments, words: Array, smoothing: Array) -> Array:
+    return fit_proportions(counts, words.T, smoothing=smoothing, tol=_TOL)[0]
+
+
+def _proportions(counts: Segments, words: Array, smoothing: float | np.ndarray) -> Array:
+    """The first stage nearly always suffices, and then the second need not even be compiled."""
+    if np.all(smoothing):
+        (proportions, _), info = _climb(counts, words, smoothing, _TOL)
+        if info.converged:
+            return proportions
+    return _solve(counts, words, smoothing)
 
 
 @partial(quick_jit, static_argnames="drop")
-def _corrected(counts: Segments, topics: Array, proportions: Array, drop: bool) -> list[Array]:
-    variances = jnp.diagonal(proportion_covariance(counts, topics, proportions), axis1=1, axis2=2)
+def _corrected(counts: Segments, words: Array, proportions: Array, drop: bool) -> list[Array]:
+    variances = jnp.diagonal(proportion_covariance(counts, words.T, proportions), axis1=1, axis2=2)
     if drop:
         proportions = drop_uncertain_topics(proportions, variances)
     return [proportions, corrected_covariates(proportions, variances)]
 
 
+def _batch_shape(n_documents: int, n_segments: int, n_topics: int) -> tuple[int, int]:
+    if n_documents <= 4 * _SMALL_BATCH[0] and n_segments <= 8 * _SMALL_BATCH[1]:
+        return _SMALL_BATCH
+    # Each document and segment of a batch may hold a few topics x topics matrices.
+    n_rows = 256 if on_cpu() else min(1 << (2**26 // n_topics**2).bit_length() - 1, 16_384)
+    return n_rows, 4 * n_rows
+
+
+def _own_words(
+    block: sparse.csr_array, topics: np.ndarray, size: int
+) -> tuple[sparse.csr_array, np.ndarray]:
+    """Give each entry a column of its own, so that the work does not grow with the vocabulary."""
+    words = np.zeros((size, len(topics)))
+    words[: block.nnz] = topics.T[block.indices]
+    arrays = block.data, np.arange(block.nnz), block.indptr
+    return sparse.csr_array(arrays, shape=(block.shape[0], size)), words
+
+
 def map_batches(
     function: Callable[..., Any], counts: Matrix, topics: np.ndarray, *by_row: np.ndarray
 ) -> Any:
-    """Apply `function(batch, topics, *rows)` in float64, and join the rows of its results.
+    """Apply `function(batch, topics.T, *rows)` in float64, and join the rows of its results.
 
     Batches come in two shapes, so that any number of documents causes few compilations. Only a
     document too long for either needs a shape of its own, a power of two.
     """
     ends = np.concatenate([[0], np.cumsum(count_segments(np.diff(counts.indptr)))])
-    n_rows, capacity = 8, 64
-    if counts.shape[0] > 4 * n_rows or ends[-1] > 4 * capacity:
-        # Each document of a batch holds a few topics x topics matrices.
-        n_rows = 256 if on_cpu() else 1 << (2**26 // len(topics) ** 2).bit_length() - 1
-        n_rows = min(n_rows, 16_384)
-        capacity = 4 * n_rows
+    n_rows, capacity = shape = _batch_shape(counts.shape[0], ends[-1], len(topics))
     bounds = [0]
     while (start := bounds[-1]) < counts.shape[0]:
         fitting = int(np.searchsorted(ends, ends[start] + capacity, side="right")) - 1
         bounds.append(max(start + 1, min(fitting, start + n_rows)))
 
+    @cache
+    def all_words(_device: Any) -> Array:
+        return jax.device_put(np.ascontiguousarray(topics.T, float))
+
     def run(rows: tuple[int, int]) -> Any:
         start, stop = rows
         n_segments = max(capacity, 1 << int(ends[stop] - ends[start] - 1).bit_length())
-        batch = pack_rows(counts[start:stop], n_rows=n_rows, n_segments=n_segments, dtype=float)
+        block, size = counts[start:stop], n_segments * SEGMENT_LENGTH
+        words: Any
+        if shape == _SMALL_BATCH or size < counts.shape[1]:
+            block, words = _own_words(block, topics, size)
+        else:
+            words = all_words(jax.default_device.value)
+        batch = pack_rows(block, n_rows=n_rows, n_segments=n_segments, tile=capacity, dtype=float)
         extra = [np.pad(x[start:stop], ((0, n_rows - stop + start), (0, 0))) for x in by_row]
-        result = function(batch, on_device, *extra)
-        return jax.tree.map(lambda x: np.asarray(x)[: stop - start], result)
+        return jax.tree.map(lambda x: np.asarray(x)[: stop - start], function(batch, words, *extra))
 
     with jax.enable_x64():
-        on_device = jax.device_put(np.asarray(topics, float))
         batches = list(pairwise(bounds)) or [(0, 0)]
         results = [run(batches[0])] if len(batches) == 1 else spread_map(run, batches)
     return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
 
 
-def estimate_proportions(counts: Matrix, topics: np.ndarray, smoothing: float = 0.0) -> np.ndarray:
+def estimate_proportions(
+    counts: Matrix, topics: np.ndarray, smoothing: float | np.ndarray = 0.0
+) -> np.ndarray:
     """`kernels.fit_proportions` on every core, in bounded memory."""
     return map_batches(lambda *given: _proportions(*given, smoothing), counts, topics)
 
@@ -78,6 +119,16 @@ def estimate_proportions(counts: Matrix, topics: np.ndarray, smoothing: float = 
 def correct_proportions(counts: Matrix, topics: np.ndarray, proportions: np.ndarray) -> np.ndarray:
     """The paper's bias-adjusted logarithm of proportions that were estimated from `counts`."""
     return map_batches(partial(_corrected, drop=False), counts, topics, proportions)[1]
+
+
+@contextmanager
+def reusing_proportions() -> Iterator[None]:
+    """Let the block's predictions, tables and plots of the same documents share one solution."""
+    token = _recent.set({} if _recent.get() is None else _recent.get())
+    try:
+        yield
+    finally:
+        _recent.reset(token)
 
 
 def infer_both(
@@ -89,8 +140,24 @@ def infer_both(
     offset: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Proportions and covariates from one pass."""
+    if (recent := _recent.get()) is None:
+        return _infer(counts, topics, prevalence, method, offset)
+    sketch = counts @ np.random.default_rng(0).random(counts.shape[1])
+    key = fingerprint(sketch, topics, prevalence, method, float(offset))
+    if key not in recent:
+        for older in list(recent)[:-1]:  # a model has at most two offsets
+            del recent[older]
+        recent[key] = _infer(counts, topics, prevalence, method, offset)
+    return recent[key][0].copy(), recent[key][1].copy()
+
+
+def _infer(
+    counts: Matrix, topics: np.ndarray, prevalence: np.ndarray, method: str, offset: float
+) -> tuple[np.ndarray, np.ndarray]:
     if offset > 0:
-        proportions = estimate_proportions(counts, topics, 0.0 if method == "paper" else SMOOTHING)
+        # A short document leans towards the corpus's mix of topics, not towards an even one.
+        smoothing = SMOOTHING * np.maximum(len(topics) * np.asarray(prevalence, float), 0.05)
+        proportions = estimate_proportions(counts, topics, 0.0 if method == "paper" else smoothing)
         covariates = log_covariates(proportions, offset)
     else:
         # Smoothed proportions have no zeros, which would reverse the paper's covariate.
@@ -98,8 +165,9 @@ def infer_both(
             return _corrected(*given, _proportions(*given, 0.0), drop=method != "paper")
 
         proportions, covariates = map_batches(correct, counts, topics)
-    known = select(counts, np.ones(counts.shape[0], bool), topics.any(0))
-    empty = np.diff(known.indptr)[:, None] == 0
+    known = counts.sum(0) > 0
+    known[known] = topics[:, known].any(0)
+    empty = (counts @ known.astype(float))[:, None] == 0
     baseline = log_covariates(np.asarray(prevalence), offset)
     return np.where(empty, prevalence, proportions), np.where(empty, baseline, covariates)
 

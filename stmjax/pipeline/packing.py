@@ -46,10 +46,14 @@ def pack_rows(
     n_rows: int,
     n_segments: int,
     length: int = SEGMENT_LENGTH,
+    tile: int | None = None,
     dtype: DTypeLike = np.float32,
 ) -> Segments:
-    """Cut rows into segments on the host, padded to `n_rows` rows and at least `n_segments` segments."""
-    tile = min(tile_size(), n_segments)
+    """Cut rows into segments on the host, padded to `n_rows` rows and at least `n_segments`.
+
+    A tile holds at most `tile` segments.
+    """
+    tile = min(tile_size(), tile or n_segments, n_segments)
     n_segments = -(-n_segments // tile) * tile
     row_lengths = np.diff(matrix.indptr)
     per_row = count_segments(row_lengths, length)
@@ -69,6 +73,7 @@ def pack_rows(
         columns.reshape(-1, tile, length),  # type: ignore[arg-type]
         counts.reshape(-1, tile, length),  # type: ignore[arg-type]
         (n_rows, matrix.shape[1]),
+        racing=not on_cpu(),
     )
 
 

@@ -30,7 +30,7 @@ def cut_documents(counts: Matrix, n_devices: int = 1) -> np.ndarray:
     work = counts.indptr + 8 * np.arange(len(counts.indptr), dtype=np.int64)
     total = int(work[-1])
     if not on_cpu():
-        n_shards = -(-total // 2**26)
+        n_shards = -(-total // 2**24)  # fills an accelerator, and leaves the cores several to pack
     elif total > 30_000:
         # Each shard costs a pass over the vocabulary, so they grow, as far as memory should.
         n_shards = 2 * max(min(8, -(-total // 500_000)), -(-total // (2 * _LARGEST)))

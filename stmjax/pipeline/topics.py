@@ -68,13 +68,14 @@ def fit_topics(
         raise ValueError("The paper's method has no sweeps to resume, so it takes no checkpoint.")
     sampling, word_totals = method == "posterior", counts.sum(0)
     used = thin_long_documents(counts) if sampling else counts
-    rows, words = used.sum(1) > 0, used.sum(0) > 0
+    lengths = used.sum(1)
+    rows, words = lengths > 0, (word_totals if used is counts else used.sum(0)) > 0
     streamed = isinstance(counts, StreamedCounts)
     _check_size(0 if streamed else used.nnz, int(rows.sum()), int(words.sum()), n_topics)
     used = select(used, rows, words)
     restore = partial(_restore, rows=rows, words=words, frequencies=word_totals / word_totals.sum())
 
-    data = np.diff(counts.indptr).astype(int), counts.sum(1), word_totals
+    data = np.diff(counts.indptr).astype(int), lengths, word_totals
     identity = *data, n_topics, method, anchors, controls, seed, tol, max_iter
     require_agreement(*identity)
 
