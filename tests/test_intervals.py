@@ -176,6 +176,16 @@ def test_separated_classes_get_intervals_that_are_open_away_from_zero(rng):
     assert lower[0] > 0 and upper[0] == np.inf and lower[3] == -np.inf and upper[3] < 0
 
 
+def test_labels_too_predictable_for_the_draws_give_the_direction_and_lower_bounds(rng):
+    x = log_proportions(rng)
+    labels = x @ COEF > 0.2 * rng.logistic(size=N)
+    noise = rng.normal(size=(6, N, K))
+    (fit,) = fit_intervals(x + noise - noise.mean(0), labels, family="binomial")
+    lower, upper = fit.conf_int().T
+    assert fit.unbounded and fit.converged
+    assert lower[0] > 0 and upper[0] == np.inf and lower[3] == -np.inf and upper[3] < 0
+
+
 @pytest.mark.parametrize("members", [1, 2, 5])
 def test_a_tiny_random_class_gets_no_more_false_findings_than_its_due(members, rng):
     y = rng.permuted(np.tile(np.arange(N) < members, (200, 1)), axis=1).T

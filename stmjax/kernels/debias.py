@@ -173,7 +173,7 @@ def _firth_term(
 
     def term(output: Array | int) -> Array:
         spread = (einsum("ij,jck->ick", design, inverse[output]) * design[:, None]).sum(-1)
-        return jax.grad(lambda eta: (spread * family.curvature(eta, problem.y, output)).sum())(
+        return jax.grad(lambda eta: (spread * family.curvature(eta, problem.y)(output)).sum())(
             predictor
         )
 
@@ -318,7 +318,12 @@ def _repeat_step(
             damping = jnp.where(reversed_, damping / 2, jnp.minimum(1.25 * damping, 1))
             # The quadratic model holds while a typical predictor moves by about one.
             reach = jnp.sqrt(abs(jnp.trace(score.curvature.sum(1))))
-            step *= damping * reach / jnp.maximum(size, reach)
+            # That misses a class whose rows are all saturated, so plain distance is limited too.
+            moved = jnp.sqrt((change**2).mean(0).max())
+            allowed = (
+                2 + jnp.sqrt((einsum("ik,ck->ic", instruments.columns[0], start) ** 2).mean()) / 2
+            )
+            step *= damping / jnp.maximum(jnp.maximum(size / reach, moved / allowed), 1)
         return _Newton(start, step, damping, score, inverse), size
 
     square = jnp.zeros((zero.size, zero.size), zero.dtype)

@@ -52,11 +52,15 @@ class Family:
         """Minus the loss's gradient in the predictor: `y - mean` under a canonical link."""
         return jax.grad(lambda value: -self.loss(value, y).sum())(predictor)
 
-    def curvature(self, predictor: Array, y: Array, output: Array | int) -> Array:
-        """One output's row of the loss's Hessian in the predictor."""
-        unit = (jnp.arange(predictor.shape[-1]) == output).astype(predictor.dtype)
-        tangent = jnp.broadcast_to(-unit, predictor.shape)
-        return jax.jvp(lambda value: self.residual(value, y), (predictor,), (tangent,))[1]
+    def curvature(self, predictor: Array, y: Array) -> Callable[[Array | int], Array]:
+        """A function from an output to its row of the loss's Hessian in the predictor."""
+        _, derivative = jax.linearize(lambda value: self.residual(value, y), predictor)
+
+        def row(output: Array | int) -> Array:
+            unit = (jnp.arange(predictor.shape[-1]) == output).astype(predictor.dtype)
+            return derivative(jnp.broadcast_to(-unit, predictor.shape))
+
+        return row
 
 
 # The means take NumPy arrays as they are, so that predicting compiles nothing.

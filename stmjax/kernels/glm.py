@@ -172,7 +172,7 @@ def _follow_path(
     coef_unit = units[:k].max()
 
     def hessian_at(predictor: Array) -> Array:
-        curvature = map_outputs(lambda c: family.curvature(predictor, y, c), y.shape[1])
+        curvature = map_outputs(family.curvature(predictor, y), y.shape[1])
         return weighted_gram(design, weights * curvature)
 
     constant_hessian = hessian_at(y) if family.quadratic else None

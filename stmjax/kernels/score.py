@@ -88,9 +88,10 @@ def calibrated_score(
     predictor = jnp.where(weights > 0, problem.predictor(stacked), 0)
     residuals = einsum("ht,tic->hic", pairing, weights * family.residual(predictor, problem.y))
     rows = sum(r[:, :, None] * z[:, None] for r, z in zip(residuals, columns, strict=True))
+    hessian_row = family.curvature(predictor, problem.y)
 
     def differentiate(output: Array | int) -> tuple[Array, Array]:
-        curvature = weights * family.curvature(predictor, problem.y, output)
+        curvature = weights * hessian_row(output)
         paired = curvature.transpose(1, 2, 0)[:, None] * pairing[:, None]
         slopes = einsum("ihct,itk->ihck", paired, by_row)
         averaged = einsum("ht,tic->ihc", pairing, curvature)

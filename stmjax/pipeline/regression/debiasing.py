@@ -17,6 +17,14 @@ _ROWS_PER_COLUMN = 3  # with fewer, the m_k take over from the exact inverse
 _PRECISION = 1e-2
 _GAUSSIAN_PRECISION = 1e-6
 
+_SETTLED = 0.02  # the last step's length, in standard errors
+_PATIENCE = 25  # steps on draws, after which the estimate is taken to be running away
+LARGEST_PULL = 0.5  # standard errors by which a prior may move an estimate that counts as bounded
+
+# A step's work is draws x rows x classes squared. With that many, fewer draws lose little.
+_WORK = 2_000_000
+_FEWEST_DRAWS = 20
+
 _debias = quick_jit(debias)
 _debias_fully = quick_jit(debias_fully, static_argnames="firth")
 
@@ -31,6 +39,7 @@ class Fit(NamedTuple):
     unknown: np.ndarray
     converged: bool
     n_active: int | None = None  # the lasso's parameters, where the directions are the m_k
+    shrunk: bool = False  # fitted on the mean of draws that allowed no finite estimate
 
     @property
     def estimate(self) -> np.ndarray:
@@ -38,19 +47,29 @@ class Fit(NamedTuple):
         coef, intercept, free = self.debiased.params
         return np.concatenate([coef, free, intercept[..., None]], -1)
 
-    def prior_effects(self) -> tuple[np.ndarray, np.ndarray]:
-        """How far the weak prior moved the estimate, and the covariance that it leaves."""
+    @property
+    def prior_covariance(self) -> np.ndarray:
+        """The uncertainty that only the prior limits."""
         directions = np.asarray(self.debiased.directions)
-        weighted = directions * np.resize(self.precision, len(directions))
-        return weighted @ self.estimate.ravel(), weighted @ directions.T
+        return directions * np.resize(self.precision, len(directions)) @ directions.T
+
+    def pulls(self, contrasts: np.ndarray) -> np.ndarray:
+        """By how many standard errors the prior moved each contrast, as (outputs, columns)."""
+        shift = contrasts @ (self.debiased.directions @ (self.precision * self.estimate).ravel())
+        covariance = self.prior_covariance + self.debiased.model_covariance
+        variances = np.maximum(np.vecdot(contrasts @ covariance, contrasts), 1e-20)
+        return (abs(shift) / np.sqrt(variances)).reshape(-1, len(self.precision))
 
 
 def debias_sample(sample: Sample, draws: np.ndarray, split: bool, seed: int) -> Fit:
     """Debias. With enough documents the step is repeated, so that the lasso drops out."""
+    family, n_outputs = sample.family, sample.outputs.shape[1]
+    if not family.quadratic:
+        affordable = max(_WORK // (len(sample.rows) * n_outputs**2), _FEWEST_DRAWS)
+        draws = draws[:: max(len(draws) // affordable, 1)]
     if len(sample.rows) < draws.shape[1]:
         draws = draws[:, sample.rows]
     _, n_rows, n_topics = draws.shape
-    family, n_outputs = sample.family, sample.outputs.shape[1]
     mean = draws.mean(0).astype(np.float64)
     design = np.column_stack([mean - mean.mean(1, keepdims=True), sample.free, np.ones(n_rows)])
 
@@ -64,14 +83,21 @@ def debias_sample(sample: Sample, draws: np.ndarray, split: bool, seed: int) -> 
     unknown = np.zeros(n_outputs * design.shape[1], bool)
     x = np.asarray(sample.pad(draws, 1), np.float64)
 
-    if not (split or sparse):
+    def repeat(x: np.ndarray, max_iter: int) -> Fit:
+        options = {"precision": precision, "firth": family.known_variance, "max_iter": max_iter}
         with jax.enable_x64():
-            fit, info = jax.device_get(
-                _debias_fully(
-                    x, **sample.arguments(), precision=precision, firth=family.known_variance
-                )
-            )
-        return Fit(fit, design, second, precision, unknown, bool(info.converged))
+            fit, info = jax.device_get(_debias_fully(x, **sample.arguments(), **options))
+        return Fit(fit, design, second, precision, unknown, bool(info.residual < _SETTLED))
+
+    if not (split or sparse):
+        if len(x) == 1 or not sample.is_categorical:
+            return repeat(x, 100)
+        result = repeat(x, _PATIENCE)
+        if result.converged and result.pulls(np.eye(len(unknown))).max() <= LARGEST_PULL:
+            return result
+        # Labels can be more predictable than uncertain covariates allow at any finite size. The fit
+        # on their mean is shrunk towards zero, and so still gives the direction and a lower bound.
+        return repeat(sample.pad(mean)[None], 100)._replace(shrunk=True)
 
     params, lasso = search_path(sample, mean, seed=seed)
     with jax.enable_x64():

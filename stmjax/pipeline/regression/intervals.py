@@ -19,7 +19,7 @@ class Intervals:
         Each estimate's degrees of freedom.
     unbounded : ndarray of shape () or (n_classes,)
         The class is separated from the rest, so the data bound its effects' sizes only from below.
-        If two or more classes are not, estimates are centred over those alone.
+        Either all classes are, or a minority; estimates are then centred over the majority.
     sparse : bool
         Documents were too few for the exact inverse, so the intervals rest on few topics mattering.
     converged : bool

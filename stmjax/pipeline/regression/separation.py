@@ -3,10 +3,8 @@
 import numpy as np
 from scipy.optimize import linprog
 
-from stmjax.pipeline.regression.debiasing import Fit
+from stmjax.pipeline.regression.debiasing import LARGEST_PULL, Fit
 from stmjax.pipeline.regression.sample import Sample
-
-_LARGEST_PULL = 0.5  # standard errors by which the weak prior may move a bounded estimate
 
 
 def _is_separated(members: np.ndarray, fitted: np.ndarray, design: np.ndarray | None) -> bool:
@@ -32,8 +30,8 @@ def centring(unbounded: np.ndarray, n_columns: int) -> np.ndarray:
 
 def find_unbounded(sample: Sample, fit: Fit) -> np.ndarray:
     """Which outputs' effects the data bound only from below."""
-    unbounded = np.zeros(sample.outputs.shape[1], bool)
-    if not sample.family.known_variance:
+    unbounded = np.full(sample.outputs.shape[1], fit.shrunk)
+    if fit.shrunk or not sample.family.known_variance:
         return unbounded
     if sample.is_categorical:
         fitted = np.asarray(fit.debiased.fitted)[: len(sample.rows)]
@@ -42,15 +40,10 @@ def find_unbounded(sample: Sample, fit: Fit) -> np.ndarray:
         for output, members in enumerate(sample.outputs.T > 0):
             unbounded[output] = _is_separated(members, fitted[:, output], design)
 
-    # Labels can also be more predictable than uncertain covariates allow at any finite size. Then
-    # only the prior holds the estimate back.
-    shift, covariance = fit.prior_effects()
-    covariance = covariance + fit.debiased.model_covariance
-    while (~unbounded).sum() > sample.family.relative:
-        contrasts = centring(unbounded, fit.design.shape[1])
-        variances = np.maximum(np.vecdot(contrasts @ covariance, contrasts), 1e-300)
-        pulls = (abs(contrasts @ shift) / np.sqrt(variances)).reshape(len(unbounded), -1).max(1)
-        if pulls[~unbounded].max() <= _LARGEST_PULL:
+    # So are those that only the weak prior holds back.
+    while unbounded.mean() < 0.5:
+        pulls = fit.pulls(centring(unbounded, fit.design.shape[1])).max(1) * ~unbounded
+        if pulls.max() <= LARGEST_PULL:
             return unbounded
-        unbounded[np.where(unbounded, 0, pulls).argmax()] = True
-    return np.ones_like(unbounded)
+        unbounded[pulls.argmax()] = True
+    return np.ones_like(unbounded)  # too few classes are left to measure the others against

@@ -54,7 +54,7 @@ def make_intervals(sample: Sample, fit: Fit) -> Intervals:
         for part in (
             fit.debiased.model_covariance,
             fit.debiased.topic_covariance,
-            fit.prior_effects()[1],
+            fit.prior_covariance,
         )
     )
 
