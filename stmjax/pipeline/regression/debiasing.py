@@ -8,6 +8,7 @@ import numpy as np
 from stmjax.kernels.debias import Debiased, debias, debias_fully
 from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.regression.directions import sparse_inverse
+from stmjax.pipeline.regression.draws import Draws
 from stmjax.pipeline.regression.lasso import search_path
 from stmjax.pipeline.regression.sample import Sample
 
@@ -20,10 +21,6 @@ _GAUSSIAN_PRECISION = 1e-6
 _SETTLED = 0.02  # the last step's length, in standard errors
 _PATIENCE = 25  # steps on draws, after which the estimate is taken to be running away
 LARGEST_PULL = 0.5  # standard errors by which a prior may move an estimate that counts as bounded
-
-# A step's work is draws x rows x classes squared. With that many, fewer draws lose little.
-_WORK = 2_000_000
-_FEWEST_DRAWS = 20
 
 _debias = quick_jit(debias)
 _debias_fully = quick_jit(debias_fully, static_argnames="firth")
@@ -61,16 +58,11 @@ class Fit(NamedTuple):
         return (abs(shift) / np.sqrt(variances)).reshape(-1, len(self.precision))
 
 
-def debias_sample(sample: Sample, draws: np.ndarray, split: bool, seed: int) -> Fit:
+def debias_sample(sample: Sample, draws: Draws, split: bool, seed: int) -> Fit:
     """Debias. With enough documents the step is repeated, so that the lasso drops out."""
     family, n_outputs = sample.family, sample.outputs.shape[1]
-    if not family.quadratic:
-        affordable = max(_WORK // (len(sample.rows) * n_outputs**2), _FEWEST_DRAWS)
-        draws = draws[:: max(len(draws) // affordable, 1)]
-    if len(sample.rows) < draws.shape[1]:
-        draws = draws[:, sample.rows]
-    _, n_rows, n_topics = draws.shape
-    mean = draws.mean(0).astype(np.float64)
+    x, mean = draws.select(sample)
+    n_rows, n_topics = mean.shape
     design = np.column_stack([mean - mean.mean(1, keepdims=True), sample.free, np.ones(n_rows)])
 
     first = second = np.ones(n_rows, bool)
@@ -81,9 +73,8 @@ def debias_sample(sample: Sample, draws: np.ndarray, split: bool, seed: int) -> 
     precision = np.full(design.shape[1], _GAUSSIAN_PRECISION if family.quadratic else _PRECISION)
     precision[-1] = 0
     unknown = np.zeros(n_outputs * design.shape[1], bool)
-    x = np.asarray(sample.pad(draws, 1), np.float64)
 
-    def repeat(x: np.ndarray, max_iter: int) -> Fit:
+    def repeat(x: jax.Array | np.ndarray, max_iter: int) -> Fit:
         options = {"precision": precision, "firth": family.known_variance, "max_iter": max_iter}
         with jax.enable_x64():
             fit, info = jax.device_get(_debias_fully(x, **sample.arguments(), **options))

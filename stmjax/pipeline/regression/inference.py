@@ -9,6 +9,7 @@ import numpy as np
 from stmjax.kernels.families import Family
 from stmjax.pipeline.parallel import parallel_map
 from stmjax.pipeline.regression.debiasing import Fit, debias_sample
+from stmjax.pipeline.regression.draws import Draws
 from stmjax.pipeline.regression.intervals import Intervals
 from stmjax.pipeline.regression.sample import Sample, make_sample
 from stmjax.pipeline.regression.variance import make_intervals
@@ -27,7 +28,7 @@ def _fits_clearly_better(sample: Sample, challenger: Fit, incumbent: Fit) -> boo
 
 
 def infer(
-    sample: Sample, candidates: Sequence[np.ndarray], *, split: bool = False, seed: int = 0
+    sample: Sample, candidates: Sequence[Draws], *, split: bool = False, seed: int = 0
 ) -> Intervals:
     """Intervals for the first covariate's draws, or for a second's if it fits clearly better."""
     fits = [debias_sample(sample, draws, split, seed) for draws in candidates]
@@ -71,7 +72,7 @@ def fit_intervals(
     [1.0, 1.0]
     """
     given = [draws] if alternative is None else [draws, alternative]
-    candidates = [np.reshape(x, (-1, *np.shape(x)[-2:])) for x in given]
+    candidates = [Draws(x) for x in given]
     return parallel_map(
         lambda y: infer(make_sample(y, family, **columns), candidates, split=split, seed=seed),
         np.reshape(responses, (len(responses), -1)).T,

@@ -8,6 +8,7 @@ import numpy as np
 
 from stmjax.pipeline.parallel import parallel_map
 from stmjax.pipeline.progress import progress
+from stmjax.pipeline.regression.draws import Draws
 from stmjax.pipeline.regression.inference import infer
 from stmjax.pipeline.regression.intervals import Intervals
 from stmjax.pipeline.regression.lasso import Lasso, search_path
@@ -50,10 +51,10 @@ def fit_regressions(
 
     The intervals, and the counts of documents and groups, are of `interval_samples` if given.
     """
+    draws = [Draws(covariate.draws) for covariate in covariates]
 
     def fit(sample: Sample, tested: Sample) -> Regression:
         def debiased() -> Intervals | None:
-            draws = [covariate.draws for covariate in covariates]
             return infer(tested, draws, split=split, seed=seed) if with_intervals else None
 
         def penalised(covariate: Covariate) -> Lasso:

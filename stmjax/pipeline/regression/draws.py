@@ -1,0 +1,39 @@
+"""Draws of the covariates, made ready for the device once for all the responses that share rows."""
+
+from threading import Lock
+
+import jax
+import numpy as np
+
+from stmjax.pipeline.regression.sample import Sample
+
+# Unless the family is linear, a step's work is draws x rows x classes squared. Where that is large,
+# fewer draws lose little.
+_WORK = 2_000_000
+_FEWEST_DRAWS = 20
+
+
+class Draws:
+    """Draws of shape (draws, documents, topics), or covariates taken as known."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self._values = np.reshape(values, (-1, *np.shape(values)[-2:]))
+        self._last: tuple[object, tuple[jax.Array, np.ndarray]] | None = None
+        self._lock = Lock()
+
+    def select(self, sample: Sample) -> tuple[jax.Array, np.ndarray]:
+        """The sample's rows, padded and on the device; and their mean over draws."""
+        stride = 1
+        if not sample.family.quadratic:
+            affordable = _WORK // (len(sample.rows) * sample.outputs.shape[1] ** 2)
+            stride = max(len(self._values) // max(affordable, _FEWEST_DRAWS), 1)
+        key = stride, sample.rows.tobytes()
+        with self._lock:
+            if self._last is None or self._last[0] != key:
+                chosen = self._values[::stride]
+                if len(sample.rows) < chosen.shape[1]:
+                    chosen = chosen[:, sample.rows]
+                with jax.enable_x64():
+                    padded = jax.device_put(np.asarray(sample.pad(chosen, 1), np.float64))
+                self._last = key, (padded, chosen.mean(0, dtype=np.float64))
+            return self._last[1]
