@@ -218,7 +218,7 @@ def test_the_sentence_states_what_doubling_does_to_the_true_response(models, kin
         ).groups()
         figures = np.array([row.estimate, row.lower, row.upper])
         figures = figures if kind == "gaussian" else np.exp(figures)
-        assert_allclose(np.array(stated, float), figures, atol=0.006)
+        assert_allclose(np.array(stated, float), figures, atol=(figures[2] - figures[1]) / 20)
 
 
 def test_without_an_offset_doubling_is_log_two_times_the_coefficient():

@@ -192,7 +192,7 @@ def test_markdown_shows_every_cell_as_it_is(regressor):
 
 def test_latex_escapes_its_special_characters(regressor, tmp_path):
     text = regressor.summary(n_words=1).to_latex().replace("音楽\x07", "music")
-    assert r"R\&D\_1 \$\textbackslash{}nothing\$ 5\%" in text
+    assert r"R\&D\_\allowbreak{}1 \$\textbackslash{}nothing\$ 5\%" in text
     if not shutil.which("pdflatex"):
         return
     text += report.format_table(regressor.effects().drop(columns="sentence"), "latex")
@@ -230,7 +230,7 @@ def test_a_report_states_the_awkward_cases(kind, classifier, tmp_path):
     counts, y, model = MATRIX, REVIEWS.rating, stmjax.SupervisedTopicRegressor(6, method="mle")
     expected = {
         "classes": "Towards <c>",
-        "separated": "open-ended",
+        "separated": "almost without error",
         "noise": "None of the 6 topics",
         "fractions": "no intervals",
         "one topic": "What are the topics?",
@@ -250,6 +250,12 @@ def test_a_report_states_the_awkward_cases(kind, classifier, tmp_path):
     model = model if kind == "classes" else model.fit(counts, y)
     page = Page(report.write_report(model, tmp_path / "a.html", counts, y).read_text("utf-8"))
     assert expected in page.text
+    if kind == "separated":
+        assert "Towards y = True: topic0" in page.text and "Towards y = False: topic1" in page.text
+        drawn = report.plot_coefficients(model, Figure().subplots()).collections[1].get_offsets()
+        assert_allclose(drawn[:, 0], np.sort(model.coef_)[::-1])
+        assert "open-ended" in model.effects().sentence[0] or np.isinf(model.conf_int()[0]).all()
+        assert f"{model.coef_[0]:.2f}" in repr(model.summary())
     assert "nan" not in page.text.lower().split() and page.figures()
     assert not plt.get_fignums()
 

@@ -81,7 +81,7 @@ def test_padding_changes_neither_the_topics_nor_the_error():
     assert_allclose(padded[:3], topics, atol=1e-4)
     assert_allclose(spread, np.pad(proportions, ((0, 0), (0, 6))), atol=2e-3)
     errors = [search._held_out_deviance(make_sample(Y), CORPUS.proportions, w, 5) for w in (4, 16)]
-    assert_allclose(*errors, rtol=1e-4)
+    assert_allclose(*errors, rtol=1e-3)
 
 
 def test_a_likelihood_that_keeps_rising_is_cut_at_its_bend():

@@ -10,6 +10,7 @@ from stmjax.estimators.summary import Summary
 from stmjax.io import Dataset
 from stmjax.io.export import write_csv
 from stmjax.report import write_report, write_table
+from stmjax.report.exports import WORDS_IN_PRINT
 
 REPORT_FILE = "report.html"
 WORDS_PER_TOPIC = 50
@@ -23,9 +24,11 @@ def write_tables(folder: Path, model: Any) -> Summary:
         write_csv(model.search_, folder / "search.csv")
     if not hasattr(model, "regressions_"):
         return model.summary()
-    summary = model.summary(level=getattr(model, "_level", 0.95))
-    for suffix in ("csv", "md", "tex"):
-        write_table(summary, folder / f"coefficients.{suffix}")
+    level = getattr(model, "_level", 0.95)
+    write_table(summary := model.summary(level=level), folder / "coefficients.csv")
+    narrow = model.summary(level=level, n_words=WORDS_IN_PRINT)
+    for suffix in ("md", "tex"):
+        write_table(narrow, folder / f"coefficients.{suffix}")
     return summary
 
 

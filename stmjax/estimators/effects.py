@@ -39,19 +39,24 @@ def _consequence(model: Any, target: int, row: Any, level: float) -> str:
     """What happens to the response, on the scale that readers know its family by."""
     family, name = model.regressions_[target].family, model.target_names_[target]
     figures, interval = np.array([row.estimate, row.lower, row.upper]), f"{100 * level:g}% interval"
+    if np.isinf(figures[1:]).all():
+        return f"a change in {name} that the data cannot bound"
     if family not in ("poisson", "binomial", "multinomial"):
-        change, lower, upper = round_together(figures, row.std_error, sign="+")
+        change, lower, upper = round_together(figures, 4 * row.std_error, sign="+")
         what = name if family == "gaussian" else f"the linear predictor of {name}"
         return f"a change of {change} in {what} ({interval} {lower} to {upper})"
     with np.errstate(over="ignore"):
         ratios = np.exp(figures)
-    ratio, lower, upper = round_together(ratios, min(row.std_error, 0.99) * ratios[0])
+    ratio, lower, upper = round_together(ratios, min(4 * row.std_error, 0.99) * ratios[0])
     what = f"the expected {name}"
     if family == "poisson":
         what += " per unit of exposure" * model.uses_exposure_
     else:
         other = model._classes()[target][0] if family == "binomial" else "the average class"
         what = f"the odds of {name} = {row.label} against {other}"
+    if np.isinf(figures[1:]).any():  # the estimate of a separated class means nothing
+        side, bound = ("least", ratios[1]) if np.isinf(row.upper) else ("most", ratios[2])
+        return f"at {side} {bound:.3g} times {what} (the {interval} is open-ended)"
     return f"{ratio} times {what} ({interval} {lower} to {upper})"
 
 

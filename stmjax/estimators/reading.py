@@ -67,16 +67,15 @@ class ReadingMixin:
         ['topic0', 'sport']
         """
         renamed = self.topic_names_
-        if isinstance(names, pd.Series):
-            names = names.to_dict()
-        if not isinstance(names, Mapping):
-            names = dict(enumerate([names] if isinstance(names, str) else names))
-            if len(names) != len(renamed):
+        given: Any = names
+        if not isinstance(names, Mapping | pd.Series):
+            given = dict(enumerate([names] if isinstance(names, str) else names))
+            if len(given) != len(renamed):
                 raise ValueError(
-                    f"There are {len(renamed)} topics and {len(names)} names. To name only some, "
+                    f"There are {len(renamed)} topics and {len(given)} names. To name only some, "
                     'give a dict such as {0: "praise"}.'
                 )
-        for topic, name in names.items():
+        for topic, name in given.items():
             if not isinstance(name, str) or not name.strip():
                 raise ValueError(f"A topic's name must be text and not blank; got {name!r}.")
             renamed[self._find_topic(topic)] = " ".join(name.split())

@@ -194,8 +194,9 @@ def interval_cautions(model: Any, target: int) -> list[str]:
         )
         cautions.append(
             f"The topics and controls tell {what} with (almost) no error, so the data bound those "
-            "effects' sizes only from below, and their intervals are open-ended. Predictions are "
-            "not affected. Fewer topics or more documents may close the intervals."
+            "effects' sizes only from below, and their intervals are open-ended. Their tables "
+            "show the penalised coefficients, which predict. Fewer topics or more documents may "
+            "close the intervals."
         )
         if len(class_names(model, target)) - len(unbounded) > 1:
             cautions[-1] += (
@@ -227,8 +228,10 @@ def format_p(p: float) -> str:
     return "" if np.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def _cells(rows: pd.DataFrame, level: float) -> pd.DataFrame:
+def _cells(rows: pd.DataFrame, level: float, separated: bool) -> pd.DataFrame:
     """Topics from the largest coefficient down, then the controls."""
+    if separated:  # the debiased estimate is then as large as the solver let it grow
+        rows = rows.assign(coef=rows["penalised_coef"], std_error=0.5)
     topics, controls = rows[rows["kind"] == "topic"], rows[rows["kind"] == "control"]
     rows = pd.concat([topics.sort_values("coef", ascending=False, kind="stable"), controls])
     # Topics share their units, and so their decimals; each control has its own.
@@ -239,7 +242,7 @@ def _cells(rows: pd.DataFrame, level: float) -> pd.DataFrame:
     columns = {
         "term": rows["term"].tolist(),
         "share": percentages(rows["prevalence"]),
-        "coef": coef,
+        "penalised" if separated else "coef": coef,
         f"{100 * level:g}% interval": [
             f"[{low:>{left}}, {high:>{right}}]" for low, high in zip(lower, upper, strict=True)
         ],
@@ -307,7 +310,8 @@ def summarise_regressions(
             heading += f" ({fit.family}, {fit.n_labelled:,} documents)"
             last = output == len(classes) - 1
             notes = _response_notes(fit, intervals) + interval_cautions(model, target)
-            sections.append(Section(heading, _cells(rows, level), notes * last))
+            cells = _cells(rows, level, np.ravel(intervals.unbounded)[output])
+            sections.append(Section(heading, cells, notes * last))
     adjustment = f"adj. p allows for testing all of a response's topics ({ADJUSTMENTS[adjust]})."
     tilted = hasattr(model, "response_topics_")
     about = describe_response_topics(model) if tilted else _ABOUT[model.method_]

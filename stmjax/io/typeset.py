@@ -26,6 +26,11 @@ _LATEX = str.maketrans(
 _WRAPPED_FROM = 30  # characters
 
 
+def _one_line(text: str) -> str:
+    """Without the spaces that align an interval in fixed-width type."""
+    return " ".join(text.split()).replace("[ ", "[")
+
+
 def escape_markdown(text: str) -> str:
     """One line of Markdown that shows `text` as it is.
 
@@ -34,7 +39,7 @@ def escape_markdown(text: str) -> str:
     >>> print(escape_markdown("a|b <i> p_value"))
     a\\|b \\<i> p_value
     """
-    return _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
+    return _MARKDOWN.sub(r"\\\g<0>", _one_line(text))
 
 
 def escape_latex(text: str) -> str:
@@ -45,7 +50,7 @@ def escape_latex(text: str) -> str:
     >>> print(escape_latex("R&D 5%"))
     R\\&D 5\\%
     """
-    return re.sub(r'"(?=\w)', "``", " ".join(text.split())).translate(_LATEX)
+    return re.sub(r'"(?=\w)', "``", _one_line(text)).translate(_LATEX)
 
 
 def markdown_table(cells: pd.DataFrame, text_columns: Collection[str]) -> str:
@@ -73,6 +78,7 @@ def latex_table(
             texts = [re.sub(r"(?<!e)-", "$-$", t).replace("inf", r"$\infty$") for t in texts]
         elif max(map(len, values), default=0) > _WRAPPED_FROM:
             layout += r">{\raggedright\arraybackslash}X"
+            texts = [text.replace(r"\_", r"\_\allowbreak{}") for text in texts]  # species' names
         else:
             layout += "l"
         columns.append([escape_latex(name), *texts])
@@ -81,7 +87,7 @@ def latex_table(
     lines = [
         r"% Needs \usepackage{booktabs,tabularx}",
         r"\begin{table}",
-        r"\centering\footnotesize",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
     ]
     lines += [rf"\caption{{{escape_latex(caption)}}}"] * bool(caption)
     lines += [rf"\begin{{{kind}}}{width}{{{layout}}}", r"\toprule", header, r"\midrule", *rows]

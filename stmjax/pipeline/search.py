@@ -13,13 +13,14 @@ from stmjax.io.memory import require_memory
 from stmjax.kernels import anchors
 from stmjax.kernels.completion import fit_and_fold_in
 from stmjax.kernels.families import POISSON
+from stmjax.kernels.glm import cross_validate_glm
 from stmjax.pipeline import quality
 from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.packing import pack_corpus
 from stmjax.pipeline.parallel import parallel_map
 from stmjax.pipeline.progress import progress
 from stmjax.pipeline.regression import Sample
-from stmjax.pipeline.regression.lasso import search_path
+from stmjax.pipeline.regression.lasso import assign_folds
 from stmjax.pipeline.streaming import Matrix, in_memory, select
 from stmjax.pipeline.thinning import thin_long_documents
 
@@ -30,6 +31,7 @@ _LADDER = (2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64, 100)
 _DOCUMENTS_PER_TOPIC = 15
 _MAX_NON_ZEROS = 2_000_000
 
+_cross_validate = quick_jit(cross_validate_glm)
 _fit_and_fold_in = quick_jit(fit_and_fold_in)
 
 
@@ -85,14 +87,22 @@ def _keep(sample: Sample, rows: np.ndarray) -> Sample:
 
 
 def _held_out_deviance(sample: Sample, proportions: np.ndarray, width: int, n_folds: int) -> float:
-    n_topics = proportions.shape[1]
-    covariates = np.log(proportions + 0.2 / n_topics)
+    """The lasso's least mean deviance over a short path: enough to compare numbers of topics."""
+    n_rows, n_topics = proportions.shape
     # Copies of columns change nothing in a lasso's fit, and let numbers of topics share a program.
-    lasso = search_path(sample, covariates[:, np.arange(width) % n_topics], n_folds=n_folds)[1]
-    perfect = 0.0
-    if sample.family is POISSON:
-        perfect = np.average(sample.y - special.xlogy(sample.y, sample.y), weights=sample.weights)
-    return float(2 * (np.nanmin(lasso.cv_loss) - perfect))  # type: ignore[arg-type]
+    x = np.log(proportions + 0.2 / n_topics)[:, np.arange(width) % n_topics]
+    gradient = (x - x.mean(0)).T @ (sample.weights[:, None] * sample.outputs) / n_rows
+    alphas = max(abs(gradient).max(), 1e-12) * np.geomspace(1, 2e-3, 7)
+    folds, total = assign_folds(sample, n_folds, 0), 0.0
+    with jax.enable_x64():
+        data = jax.device_put(sample.arguments() | {"x": sample.pad(x), "alphas": alphas})
+        for fold in np.unique(folds):
+            held_out = sample.pad(folds == fold)[None]
+            total += np.asarray(_cross_validate(**data, held_out=held_out, tol=1e-4)[0][1])
+    loss = np.nanmin(total) / n_rows * sample.y_scale**2
+    if sample.family is POISSON:  # its loss is not zero for a perfect fit
+        loss -= np.average(sample.y - special.xlogy(sample.y, sample.y), weights=sample.weights)
+    return float(2 * loss)
 
 
 class _Completion:
@@ -156,9 +166,8 @@ class _Completion:
         topics, proportions = fit[0][:n_topics].astype(float), fit[1][:, :n_topics].astype(float)
 
         rows, words = self.hidden.coords
-        likelihood = self._score(
-            sum(p[rows] * t[words] for p, t in zip(proportions.T, topics, strict=True))
-        )
+        chances: Any = sum(p[rows] * t[words] for p, t in zip(proportions.T, topics, strict=True))
+        likelihood = self._score(chances)
         labelled, errors = proportions[self.n_tested :], []
         for sample in self.samples:
             own = labelled[np.searchsorted(self.labelled, sample.rows)]

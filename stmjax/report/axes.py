@@ -79,7 +79,7 @@ def label_rows(ax: Axes, labels: Sequence[str], **style: Any) -> None:
     """One label for each of the rows 0, 1, ..., from the top down."""
     ax.set_yticks(range(len(labels)), labels, parse_math=False, **style)
     ax.set_ylim(len(labels) - 0.4, -0.6)
-    ax.tick_params(axis="y", length=0)
+    ax.tick_params(axis="y", length=0, pad=6)
 
 
 def find(name: Any, known: Sequence[Any], what: str) -> int:

@@ -12,6 +12,9 @@ from stmjax.io.export import format_csv, write_csv
 from stmjax.io.typeset import latex_table, markdown_table, write_text
 from stmjax.report.axes import require
 
+WORDS_IN_PRINT = 4
+"""A topic's words in a typeset table: with more, twenty topics overrun a page."""
+
 _SUFFIXES = {".csv": "csv", ".md": "markdown", ".tex": "latex"}
 
 

@@ -16,6 +16,10 @@ _WORDS_SHOWN = 12
 _MOST_DRAWN = 12
 
 
+def _is_level(model: Any, column: int) -> bool:
+    return model._encoding.encoding.levels[model._encoding.factors[column]] is not None
+
+
 def _plot_projection(projection: np.ndarray, values: np.ndarray, name: str, is_level: bool) -> Any:
     (ax,) = panels(None, 1, SIZE)
     name = shorten(name, 24)
@@ -39,7 +43,7 @@ def _projection_figures(model: Any, shelf: Shelf, projections: np.ndarray) -> li
     design, figures = encoding.encoding.transform(attributes[known], known.sum()), []
     for column, name in enumerate(model.attribute_names_[:_MOST_DRAWN]):
         values = design[:, encoding.encoding.names.index(name)]
-        is_level = encoding.encoding.levels[encoding.factors[column]] is not None
+        is_level = _is_level(model, column)
         caption = f"Each document's projection for {name}, from loadings that never saw it."
         draw = partial(_plot_projection, projections[known, column], values, name, is_level)
         figures.append(figure(f"projection-{name}", caption, draw))
@@ -87,6 +91,7 @@ def describe(
         entry = {
             "name": name,
             "count": len(found),
+            "phrase": name if _is_level(model, column) else f"higher {name}",
             "rising": shown["word"][shown["z"] > 0].tolist(),
             "falling": shown["word"][shown["z"] < 0].tolist()[::-1],
             "n_rising": int((found["z"] > 0).sum()),

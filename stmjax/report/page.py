@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from stmjax.estimators.columns import check_alignment
 from stmjax.estimators.documents import DataWarning, as_texts
 from stmjax.io.typeset import write_text
+from stmjax.pipeline.covariates import reusing_proportions
 from stmjax.report import inverse_page, topic_page
 from stmjax.report.parts import Shelf, describe_settings
 
@@ -52,14 +53,14 @@ def _shelve(model: Any, documents: Any, y: Any, texts: Any, labels: Any, **other
     counts, index = model._known_counts(documents)[0], getattr(documents, "index", None)
     check_alignment(documents, counts.shape[0], y=y, texts=texts, labels=labels, **others)
     if labels is None:
-        rows = index if isinstance(index, pd.Index) else range(counts.shape[0])
-        labels = [f"Document {row}" for row in rows]
+        labels = index if isinstance(index, pd.Index) else range(counts.shape[0])
     if (own := as_texts(documents)) is not None:
         documents = counts  # so that the words are counted once
     texts = own if texts is None else as_texts(texts)
     return Shelf(documents, counts, model.vocabulary_, list(labels), texts, y)
 
 
+@reusing_proportions()
 def write_report(
     model: Any,
     path: str | os.PathLike[str],

@@ -123,7 +123,8 @@ class Shelf:
             for word, number in zip(words, numbers, strict=True):
                 count = f"{number:,.0f}" if number % 1 == 0 else f"{number:.3g}"
                 pieces += [(f"{shorten(word, 60)}\u00a0({count})", word in keywords)]
-        return {"label": shorten(self.labels[row], 80), "facts": facts, "pieces": pieces}
+        label = shorten(self.labels[row], 80)
+        return {"label": "Document " * label.isdecimal() + label, "facts": facts, "pieces": pieces}
 
 
 def describe_settings(model: Any, given: dict[str, str]) -> list[tuple[str, str]]:

@@ -31,17 +31,35 @@ def limits(rows: pd.DataFrame) -> tuple[float, float]:
     """A range that holds zero, every estimate and every finite end, with a margin."""
     values = np.append(rows[["coef", "lower", "upper"]].to_numpy(), 0)
     low, high = values[np.isfinite(values)].min(), values[np.isfinite(values)].max()
-    margin = (high - low or 1) * (0.05 if np.isfinite(values).all() else 0.12)
+    margin = (high - low or 1) * (0.12 if np.isinf(values).any() else 0.05)
     return low - margin, high + margin
 
 
-def _draw_intervals(ax: Axes, rows: pd.DataFrame, span: tuple[float, float]) -> None:
+def drawable(model: Any, target: int, table: pd.DataFrame) -> list[pd.DataFrame]:
+    """A response's topics in a summary's table, a block for each class.
+
+    A separated class has no estimate to draw, so it gets its penalised coefficients and no ends.
+    """
+    rows = table[(table["response"] == model.target_names_[target]) & (table["kind"] == "topic")]
+    blocks, size = [], model.n_components_
+    for output, separated in enumerate(np.ravel(model.regressions_[target].intervals.unbounded)):
+        block = rows[output * size : (output + 1) * size].assign(separated=separated)
+        if separated:
+            block = block.assign(coef=block["penalised_coef"], lower=np.nan, upper=np.nan)
+        blocks.append(block)
+    return blocks
+
+
+def _draw_intervals(
+    ax: Axes, rows: pd.DataFrame, span: tuple[float, float], ticks: int = 6
+) -> None:
     """Filled and coloured where an interval leaves out zero; an arrow where it has no end."""
     places = np.arange(len(rows))
-    colours = np.select([rows["lower"] > 0, rows["upper"] < 0], [RISING, FALLING], NEUTRAL)
+    colours: Any = np.select([rows["lower"] > 0, rows["upper"] < 0], [RISING, FALLING], NEUTRAL)
     ends = rows[["lower", "upper"]].to_numpy()
     ax.axvline(0, color=NEUTRAL, linewidth=0.8, linestyle=(0, (3, 3)), zorder=1)
-    ax.hlines(places, *np.clip(ends, *span).T, colors=colours.tolist(), linewidth=1.6, zorder=2)
+    lower, upper = np.clip(ends, *span).T
+    ax.hlines(places, lower, upper, colors=colours.tolist(), linewidth=1.6, zorder=2)
     faces = np.where(colours == NEUTRAL, "#ffffff", colours)
     ax.scatter(rows["coef"], places, 22, faces, edgecolors=colours, linewidths=1.1, zorder=3)
     for side, marker in enumerate("<>"):
@@ -49,7 +67,7 @@ def _draw_intervals(ax: Axes, rows: pd.DataFrame, span: tuple[float, float]) -> 
         edge = np.full(open_ended.sum(), span[side])
         ax.scatter(edge, places[open_ended], 22, colours[open_ended], marker=marker, clip_on=False)
     ax.set_xlim(span)
-    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
     ax.grid(axis="y", color="#eef0f3", linewidth=0.8)
     ax.set_axisbelow(True)
     ax.spines["left"].set_visible(False)
@@ -90,7 +108,8 @@ def plot_coefficients(
 ) -> Any:
     """Each topic's coefficient and interval, labelled by its name and words.
 
-    Intervals that leave out zero are coloured and filled. An arrow marks an open end.
+    Intervals that leave out zero are coloured and filled. An arrow marks an open end. A class
+    that the topics separate from the rest shows its penalised coefficients, without intervals.
 
     Parameters
     ----------
@@ -121,11 +140,7 @@ def plot_coefficients(
     """
     target = find_target(model, response)
     name, family = model.target_names_[target], model.regressions_[target].family
-    table = model.summary(level=level).to_frame()
-    table = table[(table["response"] == name) & (table["kind"] == "topic")]
-    blocks = [
-        table[at : at + model.n_components_] for at in range(0, len(table), model.n_components_)
-    ]
+    blocks = drawable(model, target, model.summary(level=level).to_frame())
     if label is not None:
         require(model, "classes_", "a classifier, to pick a label")
         blocks = [blocks[find(label, [rows["class"].iloc[0] for rows in blocks], "class")]]
@@ -136,17 +151,19 @@ def plot_coefficients(
     margin = 0.068 * max(map(len, labels))
     axes = panels(ax, len(blocks), size, per_row=5, margin=margin, sharey=True)
     for panel, rows in zip(axes, blocks, strict=True):
-        _draw_intervals(panel, rows.iloc[order], limits(pd.concat(blocks)))
+        _draw_intervals(panel, rows.iloc[order], limits(pd.concat(blocks)), 4 if several else 6)
         label_rows(panel, [labels[topic] for topic in order], fontsize="small")
         spec = panel.get_subplotspec()
         if several and spec is not None and panel is not axes[0] and not spec.is_first_col():
             panel.tick_params(labelleft=False)
         what, interval = shorten(name, 24), f"{100 * level:g}% interval"
+        if rows["separated"].any():
+            interval = "penalty, no interval"
         if "class" in rows:
             what += f" = {shorten(rows['class'].iloc[0], 24)}"
         if several:
             panel.set_title(shorten(rows["class"].iloc[0], 22), fontsize="medium")
-            panel.set_xlabel(f"Log odds, {interval}", fontsize="small")
+            panel.set_xlabel(f"Log odds, with\n{interval}", fontsize="small")
         elif family in _UNITS:
             panel.set_xlabel(f"Coefficient for {what}\n({_UNITS[family]}), with {interval}")
         else:
@@ -265,7 +282,7 @@ def plot_attribute_words(
     _draw_intervals(panel, rows, limits(rows))
     label_rows(panel, labels, fontsize="small")
     if not labels:
-        place = {"ha": "center", "transform": panel.transAxes, "backgroundcolor": "white"}
+        place: Any = {"ha": "center", "transform": panel.transAxes, "backgroundcolor": "white"}
         panel.text(0.5, 0.5, f"No word at q < {fdr:g}", **place)
     panel.set_xlabel(
         f"Debiased loading on {shorten(name, 32)}\n(log of the word's share), ± standard error"

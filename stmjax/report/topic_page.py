@@ -9,6 +9,7 @@ import pandas as pd
 from stmjax.estimators.summary import Summary, class_names, format_p, interval_cautions
 from stmjax.report import diagnostics, results
 from stmjax.report.axes import panels
+from stmjax.report.exports import WORDS_IN_PRINT
 from stmjax.report.parts import Shelf, downloads, figure, place, ruler
 
 _DOCUMENTS_SHOWN = 3
@@ -52,15 +53,16 @@ def observe(model: Any, shelf: Shelf, columns: dict[str, Any]) -> dict[str, Any]
 def _forest(model: Any, cells: pd.DataFrame, rows: pd.DataFrame, span: Any) -> list[dict[str, Any]]:
     """The summary's printed rows, with what it takes to draw the topics' intervals."""
     numbers, drawn = rows.set_index("term"), []
-    for term, share, coef, interval, p, adjusted, _ in cells.itertuples(index=False):
-        row = numbers.loc[term]
-        entry = {"term": term, "share": share, "coef": coef, "p": p, "adjusted": adjusted}
-        entry |= {"interval": " ".join(interval.split()).replace("[ ", "[")}
-        if row["kind"] == "topic":
-            entry |= {key: place(row[key], span) for key in ("lower", "upper")}
+    for term, _, coef, interval, p, adjusted, _ in cells.itertuples(index=False):
+        entry = {"term": term, "coef": coef, "p": p, "adjusted": adjusted}
+        entry["interval"] = " ".join(interval.split()).replace("[ ", "[")
+        if term in numbers.index:
+            row = numbers.loc[term]
             entry |= {"number": model._find_topic(term), "at": place(row["coef"], span)}
             entry["side"] = "up" if row["lower"] > 0 else "down" if row["upper"] < 0 else "flat"
-            entry["open"] = np.isinf([row["lower"], row["upper"]]).tolist()
+            if not row["separated"]:
+                entry |= {key: place(row[key], span) for key in ("lower", "upper")}
+                entry["open"] = np.isinf([row["lower"], row["upper"]]).tolist()
         drawn.append(entry)
     return drawn
 
@@ -68,7 +70,8 @@ def _forest(model: Any, cells: pd.DataFrame, rows: pd.DataFrame, span: Any) -> l
 def _findings(model: Any, target: int, rows: pd.DataFrame, level: float) -> list[dict[str, Any]]:
     """The largest effect that stands in each direction; of many classes, each one's largest."""
     name, family = model.target_names_[target], model.regressions_[target].family
-    standing = rows[rows["p_adjusted"] < 1 - level].sort_values("coef", ascending=False)
+    standing = rows[(rows["p_adjusted"] < 1 - level) | rows["separated"]]
+    standing = standing.sort_values("coef", ascending=False)
     rising, falling = standing[standing["coef"] > 0], standing[standing["coef"] < 0]
     if family == "multinomial":
         picks = [(f"Towards {c}", rising[rising["class"] == c]) for c in class_names(model, target)]
@@ -84,10 +87,17 @@ def _findings(model: Any, target: int, rows: pd.DataFrame, level: float) -> list
 def _verdict(model: Any, target: int, rows: pd.DataFrame, level: float) -> str:
     fit, name = model.regressions_[target], model.target_names_[target]
     count = rows["term"][rows["p_adjusted"] < 1 - level].nunique()
+    some = "All" if count == model.n_components_ else f"{count or 'None'} of the"
+    verb = "go" if count > 1 else "goes" if count else "can be shown to go"
     verdict = (
-        f"{count or 'None'} of the {model.n_components_} topics {'go' if count > 1 else 'goes'} "
-        f"with {name}, at the {100 * (1 - level):g}% level after allowing for {len(rows)} tests."
+        f"{some} {model.n_components_} topics {verb} with {name}, at the {100 * (1 - level):g}% "
+        f"level after allowing for {len(rows)} tests."
     )
+    if rows["separated"].all():
+        verdict = (
+            f"Together the topics tell {name} almost without error, which leaves the size of each "
+            "one's effect unknown."
+        )
     loss = fit.lasso.cv_loss
     # The path starts with no topic in it. A count's loss lacks the constant that a share needs.
     if loss is not None and fit.family in ("gaussian", "binomial", "multinomial") and loss[0] > 0:
@@ -100,16 +110,14 @@ def _verdict(model: Any, target: int, rows: pd.DataFrame, level: float) -> str:
 
 def _responses(model: Any, summary: Summary, level: float) -> list[dict[str, Any]]:
     table, sections, responses = summary.to_frame(), iter(summary.sections), []
-    topics = table[table["kind"] == "topic"].copy()
-    topics["sentence"] = model.effects(level=level)["sentence"].tolist()
+    table.loc[table["kind"] == "topic", "sentence"] = model.effects(level=level)["sentence"].array
     for target, name in enumerate(model.target_names_):
-        own, labels = topics[topics["response"] == name], class_names(model, target)
-        span, tables = results.limits(own), []
-        for label in labels:
-            section, rows = next(sections), table[table["response"] == name]
-            rows = rows if label is None else rows[rows["class"] == label]
-            forest = _forest(model, section.cells, rows, span)
-            tables.append({"heading": section.heading, "rows": forest, "label": label})
+        blocks, tables = results.drawable(model, target, table), []
+        own = pd.concat(blocks)
+        span = results.limits(own)
+        for rows, section in zip(blocks, sections, strict=False):
+            forest, separated = _forest(model, section.cells, rows, span), rows["separated"].any()
+            tables.append({"heading": section.heading, "rows": forest, "separated": separated})
         cautions = interval_cautions(model, target)
         responses.append(
             {
@@ -121,7 +129,7 @@ def _responses(model: Any, summary: Summary, level: float) -> list[dict[str, Any
                 "tables": tables,
                 "ruler": ruler(span),
                 "zero": place(0, span),
-                "effects": own.assign(shown=own["p_adjusted"].map(format_p)),
+                "effects": own.assign(shown=own["p_adjusted"].map(format_p))[~own["separated"]],
             }
         )
     return responses
@@ -170,7 +178,9 @@ def describe(model: Any, seen: dict[str, Any], level: float) -> dict[str, Any]:
     if has_intervals:
         summary = model.summary(level=level)
         page["responses"], page["notes"] = _responses(model, summary, level), summary.notes
-        page["downloads"] = downloads("coefficients", summary)
+        page["downloads"] = downloads(
+            "coefficients", model.summary(level=level, n_words=WORDS_IN_PRINT)
+        )
     elif supervised and not model.whole_counts_:
         page["cautions"].append(
             "The data are fractions and not counts, so there are no intervals. Fit the raw counts."
@@ -183,7 +193,7 @@ def describe(model: Any, seen: dict[str, Any], level: float) -> dict[str, Any]:
 
     topics, likeliest = table.to_dict("records"), model._best_columns(10, "probability")
     others = {by: model._best_columns(10, by) for by in ("frex", "lift")}
-    lines = results.word_lines(model, 8, "probability", 72)
+    lines = results.word_lines(model, 8, "probability", 64)
     for number, (topic, columns) in enumerate(zip(topics, likeliest, strict=True)):
         topic["line"], topic["meaning"] = lines[number], meanings.get(number)
         chances = model.components_[number, columns]
