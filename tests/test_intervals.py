@@ -160,6 +160,14 @@ def test_the_alternative_covariate_is_taken_when_it_is_true_and_only_then(family
         assert np.mean([fit.uses_alternative for fit in fits]) == pytest.approx(expected, abs=0.1)
 
 
+def test_a_few_large_counts_do_not_decide_the_covariate(rng):
+    right, wrong = log_proportions(rng), log_proportions(rng)
+    y = rng.poisson(np.exp(right @ COEF / 2), (10, N)).T
+    y[np.argsort(wrong @ COEF)[-3:]] = 60
+    fits = fit_intervals(wrong, y, family="poisson", alternative=right)
+    assert all(fit.uses_alternative for fit in fits)
+
+
 @pytest.mark.parametrize("n", [N, 15], ids=["many documents", "few documents"])
 def test_identical_topics_get_no_confident_interval(n, rng):
     x = log_proportions(rng, n)

@@ -19,11 +19,12 @@ _CLEARLY_BETTER = 1.645  # standard errors of the difference in fit
 
 def _fits_clearly_better(sample: Sample, challenger: Fit, incumbent: Fit) -> bool:
     """Vuong's test, on squared errors of the mean response."""
-    n_rows, fits = len(sample.rows), (incumbent.debiased, challenger.debiased)
-    first, second = (((sample.outputs - fit.fitted[:n_rows]) ** 2).sum(1) for fit in fits)
-    # Large counts would otherwise decide alone.
-    variance = sum(np.einsum("cic->i", fit.score.curvature)[:n_rows] for fit in fits) / 2
-    gains = sample.weights * (first - second) / (1 + variance / sample.weights)
+    y, n_rows = sample.outputs, len(sample.rows)
+    means = [np.asarray(fit.debiased.fitted)[:n_rows] for fit in (incumbent, challenger)]
+    if not sample.is_categorical and y.min() >= 0:  # a few large counts would decide alone
+        y, *means = (np.log(np.maximum(values, 0) + 0.5) for values in (y, *means))
+    first, second = (((y - mean) ** 2).sum(1) for mean in means)
+    gains = sample.weights * (first - second)
     return bool(gains.mean() > _CLEARLY_BETTER * gains.std() / np.sqrt(n_rows))
 
 
