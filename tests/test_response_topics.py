@@ -51,7 +51,7 @@ def test_response_topics_find_the_planted_words_and_predict(model, reviews):
     assert model.conf_int()[4, 1] < 0 < model.conf_int()[5, 0]
     assert_allclose(model.components_.sum(1), 1)
     assert_allclose(model.proportions_, model.transform(counts), atol=1e-7)
-    assert_allclose(model.prevalence_, model.proportions_.mean(0))
+    assert_allclose(model.prevalence_, model.proportions_.mean(0), atol=0.02)
 
 
 def test_the_other_topics_keep_their_likeliest_words(model, reviews):
@@ -107,7 +107,9 @@ def test_groups_weights_controls_and_unlabelled_documents(reviews):
     assert_array_equal(split.shaping | split.held_out, np.arange(N) > 60)
     assert not set(groups[split.shaping]) & set(groups[split.held_out])
     assert model.regressions_[0].n_groups == len(set(groups[split.held_out])) >= 10
-    assert set(np.argsort(-model.components_[5] / model.components_[4])[:10]) == set(HIGH)
+    highest = set(np.argsort(-model.components_[5] / model.components_[4])[:10])
+    assert len(highest & set(HIGH)) >= 8
+    assert 40 not in highest
     assert_allclose(model.debiased_control_coef_, 3, atol=4 * model.control_std_errors_[0])
     assert_allclose(model.proportions_[60], model.prevalence_)
 

@@ -1,12 +1,13 @@
 """`response_topics=True`: fit the other topics, add the response's, and keep intervals honest."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from stmjax.pipeline.covariates import infer_covariates
+from stmjax.pipeline.covariates import infer_both
 from stmjax.pipeline.regression import Covariate, Sample, fit_regressions
 from stmjax.pipeline.response_topics import (
     HELD_OUT,
@@ -66,28 +67,19 @@ def fit_with_response_topics(
     )
     shaping, held_out = folds >= 0, folds == HELD_OUT
 
-    others = model._fit_topics(counts, controls, samples, reserved=reserved).topics
-    model.n_components_ = n_topics = len(others) + reserved
+    others = model._fit_topics(counts, controls, samples, reserved=reserved)
+    first = len(others.topics)
+    model.n_components_ = first + reserved
     offset = model._default_offset() if model.offset is None else float(model.offset)
-    model.prevalence_ = np.full(n_topics, 1 / n_topics)  # until the proportions are known
+    infer = partial(infer_both, method=model.method_, offset=offset)
+    fit = learn_response_topics(counts, others, samples, folds, infer, model.verbose)
 
-    def covariates(counts: sparse.csr_array, topics: np.ndarray) -> np.ndarray:
-        return infer_covariates(
-            counts, topics, model.prevalence_, method=model.method_, offset=offset
-        )
-
-    fit = learn_response_topics(counts, others, samples, folds, covariates, model.verbose)
-    model.components_ = fit.topics
-    proportions, predicted = model._infer(counts, offset)
+    order = np.r_[np.argsort(-fit.prevalence[:first], kind="stable"), first : first + reserved]
+    model.components_, model.prevalence_ = fit.topics[order], fit.prevalence[order]
+    model.proportions_, predicted = model._infer(counts, offset)
     # A document's own response is in the final topics, so there they would look too good.
-    predicted[shaping] = fit.covariates
-
-    empty = np.diff(counts.indptr) == 0
-    proportions[empty] = prevalence = proportions[~empty].mean(0)
-    order = np.r_[np.argsort(-prevalence[:-reserved], kind="stable"), len(others) : n_topics]
-    model.components_, model.prevalence_ = fit.topics[order], prevalence[order]
-    model.proportions_, predicted = proportions[:, order], predicted[:, order]
-    meanings = dict(enumerate(_meanings(model), len(others)))
+    predicted[shaping] = fit.covariates[:, order]
+    meanings = dict(enumerate(_meanings(model), first))
     model.response_topics_ = ResponseTopics(meanings, shaping, held_out)
     model.regressions_ = fit_regressions(
         samples,

@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from stmjax.pipeline.covariates import SMOOTHING, estimate_proportions
+from stmjax.pipeline.covariates import estimate_proportions
 from stmjax.pipeline.progress import progress
 from stmjax.pipeline.regression import Sample
 from stmjax.pipeline.response_topics.folds import keep_rows
 from stmjax.pipeline.response_topics.scores import score_words, unexplained, word_features
 from stmjax.pipeline.streaming import Matrix, in_memory, select
+from stmjax.pipeline.topics import TopicFit
 
 _STRENGTHS = (0.5, 1.0)  # the tilt's standard deviation over the corpus's tokens
 _FLOORS = (0.0, 1.5)  # as multiples of a word's frequency
@@ -30,6 +31,7 @@ class ResponseFit(NamedTuple):
     """All the topics, with the response topics last."""
 
     topics: np.ndarray
+    prevalence: np.ndarray
     covariates: np.ndarray
     """Of the documents that shaped the topics, each under topics learnt without its fold."""
 
@@ -60,25 +62,25 @@ def _join(
 
 def learn_response_topics(
     counts: Matrix,
-    topics: np.ndarray,
+    others: TopicFit,
     samples: Sequence[Sample],
     folds: np.ndarray,
-    covariates: Callable[[sparse.csr_array, np.ndarray], np.ndarray],
+    infer: Callable[[sparse.csr_array, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]],
     verbose: bool | None = None,
 ) -> ResponseFit:
-    """Add each sample's response topics to `topics`, from the documents whose fold is 0 or more.
+    """Add each sample's response topics to `others`, from the documents whose fold is 0 or more.
 
-    `covariates(counts, topics)` is what the regression will be given.
+    `infer(counts, topics, prevalence)` gives proportions and covariates as `predict` will.
     """
     frequencies, shaping = counts.sum(0) / counts.sum(0).sum(), folds >= 0
     own = in_memory(select(counts, shaping), "Learning response topics")
     parts = [keep_rows(sample, shaping) for sample in samples]
     parts = [replace(part, rows=np.cumsum(shaping)[part.rows] - 1) for part in parts]
     folds, n_folds = folds[shaping], int(folds.max()) + 1
-    settings = list(product(_STRENGTHS, _FLOORS))
+    topics, settings = others.topics, list(product(_STRENGTHS, _FLOORS))
 
-    with progress("Response topics", len(parts) + len(settings), verbose) as advance:
-        features, idf = word_features(own, estimate_proportions(own, topics, SMOOTHING))
+    with progress("Response topics", len(parts) + len(settings) + 1, verbose) as advance:
+        features, idf = word_features(own, estimate_proportions(own, topics, smoothing=0.5))
         by_response = []
         for part in parts:
             scores = score_words(features[part.rows], part, folds[part.rows], n_folds)
@@ -86,14 +88,22 @@ def learn_response_topics(
             advance()
         *by_fold, final = np.concatenate(by_response, axis=1)
 
-        def attempt(setting: tuple[float, float]) -> tuple[float, ResponseFit]:
-            crossed = np.empty((len(folds), len(topics) + len(final)))
+        def cross_fit(setting: tuple[float, float], prevalence: np.ndarray) -> np.ndarray:
+            """Proportions and covariates, each document's under the topics without its fold."""
+            crossed = np.empty((2, len(folds), len(prevalence)))
             for fold, tilts in enumerate(by_fold):
                 joined = _join(topics, tilts, frequencies, *setting)
-                crossed[folds == fold] = covariates(own[folds == fold], joined)
+                crossed[:, folds == fold] = infer(own[folds == fold], joined, prevalence)
             advance()
-            centred = crossed - crossed.mean(1, keepdims=True)
-            error = sum(unexplained(part, centred[part.rows]) for part in parts)
-            return error, ResponseFit(_join(topics, final, frequencies, *setting), crossed)
+            return crossed
 
-        return min(map(attempt, settings), key=lambda result: result[0])[1]
+        def attempt(setting: tuple[float, float]) -> tuple[float, tuple[float, float], np.ndarray]:
+            guess = np.r_[others.prevalence * len(topics), np.ones(len(final))]
+            proportions, covariates = cross_fit(setting, guess / guess.sum())
+            centred = covariates - covariates.mean(1, keepdims=True)
+            error = sum(unexplained(part, centred[part.rows]) for part in parts)
+            return error, setting, proportions.mean(0)
+
+        _, best, prevalence = min(map(attempt, settings), key=lambda result: result[0])
+        joined = _join(topics, final, frequencies, *best)
+        return ResponseFit(joined, prevalence, cross_fit(best, prevalence)[1])
