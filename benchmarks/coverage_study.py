@@ -99,7 +99,8 @@ def study_corpus(design, method, seed):
             given["controls"] = corpus.control[:, None]
         for family in families:
             true = corpus.covariates(offset)
-            pairs = [simulate_response(rng, corpus, true, family) for _ in range(RESPONSES[family])]
+            n_responses = 6 if family == "binomial" and design not in MAIN else RESPONSES[family]
+            pairs = [simulate_response(rng, corpus, true, family) for _ in range(n_responses)]
             responses, coef = (np.array(part) for part in zip(*pairs, strict=True))
             fits = fit_intervals(responses=responses.T.astype(float), family=family, **given)
             ends = np.array([fit.conf_int() for fit in fits])

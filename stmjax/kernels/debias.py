@@ -95,6 +95,10 @@ def _conclude(
     if len(predictor) > 1:
         residuals = weights * family.residual(predictor, problem.y)
         moves = (residuals - residuals.mean(0)) / (len(residuals) - 1) ** 0.5
+        # A slow chain's mean is off by about half the gap between its halves, and its variance
+        # falls short by as much again.
+        drift = 2**0.5 * einsum("t,tic->ic", instruments.pairing[1], residuals)
+        moves = jnp.concatenate([moves, drift[None]])
         by_row = moves.transpose(1, 2, 0)
         separately = propagate(einsum("ict,idt->cid", by_row, by_row))
         totals = einsum("tic,ik->tck", moves, instruments.columns[0]).reshape(len(moves), -1)

@@ -50,10 +50,12 @@ class _Stage(NamedTuple):
     kept: bool = False
 
 
-def _plan(max_iter: int) -> list[_Stage]:
+def _plan(max_iter: int, tokens_per_entry: float) -> list[_Stage]:
     """Tuning and a first run; then, in case they are needed, ever longer runs."""
     n_windows = min(_TUNING_WINDOWS, max_iter // (2 * WINDOW))
-    n_sweeps = max(4, min(_SWEEPS, max_iter - n_windows * WINDOW))
+    # Topics that rest on few tokens are most of the uncertainty, and are the slowest to explore.
+    wanted = int(_SWEEPS * np.clip(4 / tokens_per_entry, 1, 2))
+    n_sweeps = max(4, min(wanted, max_iter - n_windows * WINDOW))
     stages = [_Stage(WINDOW)] * n_windows + [_Stage(n_sweeps, kept=True)]
     while sum(stage.n_sweeps for stage in stages) + WINDOW + 2 * n_sweeps <= max_iter:
         n_sweeps *= 2
@@ -161,7 +163,7 @@ def sample(
     checkpoint: Checkpoint,
 ) -> Posterior:
     """Sample until the chain settles, or until a longer run would pass `max_iter` sweeps."""
-    stages = _plan(max_iter)
+    stages = _plan(max_iter, shards.counts.sum(1).sum() / start.topics.size)
     first_run = next(stage.n_sweeps for stage in stages if stage.kept)
     n_draws = min(100, first_run, max(8, _DRAW_BUDGET // start.proportions.size)) // 2 * 2
     chain = _Chain(shards, start, _orthonormal_design(controls, len(start.proportions)), n_draws)
