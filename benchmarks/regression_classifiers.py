@@ -1,11 +1,11 @@
 """Held-out accuracy of the classifier, beside scikit-learn's LDA plus logistic regression."""
 
-import time
 import warnings
 
 import numpy as np
 import pandas as pd
-from inverse_data import parser, print_table, read_counts
+from inverse_data import parser, read_counts
+from regression_coverage import publish
 from sklearn.decomposition import LatentDirichletAllocation
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedGroupKFold
@@ -41,17 +41,15 @@ def compare(data, name, n_topics):
     row = {"Data": name, "K": n_topics, "Classes": len(set(labels)), "Held out": len(test)}
     row["Commonest class"] = f"{np.mean(labels[test] == majority):.3f}"
     for heading, model in models.items():
-        start = time.perf_counter()
         model.fit(counts[train], labels[train])
-        seconds = time.perf_counter() - start
-        row[heading] = f"{model.score(counts[test], labels[test]):.3f} ({seconds:.0f} s)"
+        row[heading] = f"{model.score(counts[test], labels[test]):.3f}"
     return row
 
 
 if __name__ == "__main__":
-    sizes = {"bbc_news": 10, "pbmc_facs": 10, "crohn_microbiome": 5}
-    arguments = parser(__doc__)
-    arguments.add_argument("--sets", nargs="+", choices=sizes, default=list(sizes))
-    options = arguments.parse_args()
+    sizes = {"crohn_microbiome": 5, "bbc_news": 10, "pbmc_facs": 10}
+    options, rows = parser(__doc__).parse_args(), []
     warnings.simplefilter("ignore", DataWarning)  # some classes are separated
-    print_table([compare(options.data, name, sizes[name]) for name in options.sets])
+    for name, n_topics in sizes.items():
+        rows.append(compare(options.data, name, n_topics))
+        publish("classifiers", rows)

@@ -3,12 +3,19 @@
 import argparse
 
 import numpy as np
+import pandas as pd
 from inverse_data import print_table
+from studies import DOCS, replace_table
 
 from stmjax.datasets.simulation import PAPER_EFFECTS
 from stmjax.pipeline.regression import fit_intervals
 
 FAMILIES = ["gaussian", "binomial", "poisson", "multinomial"]
+
+
+def publish(name, rows):
+    print_table(rows)
+    replace_table(DOCS / "regression.md", name, pd.DataFrame(rows))
 
 
 def respond(rng, family, eta):
@@ -52,4 +59,4 @@ if __name__ == "__main__":
     rows = [study(family, 1000, 10, 50, 10) for family in FAMILIES]
     for family in FAMILIES:
         rows.append(study(family, 150, 100, n_wide // (3 if family == "multinomial" else 1), 1))
-    print_table(rows)
+    publish("true-covariates", rows)

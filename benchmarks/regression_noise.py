@@ -2,7 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from inverse_data import parser, print_table
+from inverse_data import parser
+from regression_coverage import publish
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
@@ -52,4 +53,4 @@ if __name__ == "__main__":
         ("gaussian", "20, by largest topic", by_theme, 0.3),
         ("gaussian", "201 runs of 25 reviews", runs, 0.3),
     ]
-    print_table([study(draws, options.responses, *case) for case in cases])
+    publish("noise", [study(draws, options.responses, *case) for case in cases])

@@ -7,8 +7,7 @@ os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 
 import jax
 import numpy as np
-from inverse_data import print_table
-from regression_coverage import respond
+from regression_coverage import publish, respond
 from scipy.optimize import linprog
 
 from stmjax import kernels
@@ -62,5 +61,5 @@ def directions(n, k=200):
 
 if __name__ == "__main__":
     cases = [("gaussian", 1), ("gaussian", 100), ("binomial", 100), ("multinomial", 100)]
-    print_table([stage(*case) for case in cases])
-    print_table([directions(n) for n in (1000, 300)])
+    publish("stage", [stage(*case) for case in cases])
+    publish("directions", [directions(n) for n in (1000, 300)])
