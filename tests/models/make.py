@@ -1,0 +1,60 @@
+"""Save a small model of each estimator in the current format, with what it gives.
+
+Run it once for each new format version: python tests/models/make.py
+The folders of earlier versions stay, as long as stmjax promises to read them.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+import stmjax
+from stmjax.estimators.saving import FORMAT_VERSION
+from stmjax.estimators.text import fit_vectorizer
+
+
+def main():
+    table = stmjax.datasets.make_demo_reviews(120).table
+    vectorizer, counts = fit_vectorizer(table.text.tolist(), max_words=60)
+    documents = stmjax.CountTable(counts, vectorizer=vectorizer)
+    controls = {"critic": ["Renée", "Wu"] * 60}
+    liked = np.where(table.rating + table.id % 5 > 7.5, "yes", "no")
+    texts = ["A wonderful, moving performance by the cast.", "Dull and boring; a tedious sequel."]
+    cases = {
+        "topics": (stmjax.TopicModel(3, method="mle").fit(documents), "transform", [texts]),
+        "regressor": (
+            stmjax.SupervisedTopicRegressor(3).fit(documents, table.rating, controls),
+            "predict",
+            [texts, {"critic": ["Wu", "Renée"]}],
+        ),
+        "classifier": (
+            stmjax.SupervisedTopicClassifier(3, method="mle").fit(documents, liked),
+            "predict_proba",
+            [texts],
+        ),
+        "inverse": (
+            stmjax.MultinomialInverseRegression().fit(documents, table.rating),
+            "transform",
+            [texts],
+        ),
+        "distributed": (
+            stmjax.DistributedMultinomialRegression().fit(table[["rating"]].to_numpy(), counts),
+            "predict_proba",
+            [[[8.0]]],
+        ),
+        "embedding": (stmjax.PoissonEmbedding(2).fit(documents), "transform", [texts]),
+    }
+    folder, expected = Path(__file__).parent / f"format-{FORMAT_VERSION}", {}
+    for name, (model, method, arguments) in cases.items():
+        model.save(folder / f"{name}.stmjax")
+        result = getattr(model, method)(*arguments).tolist()
+        expected[name] = [{"method": method, "arguments": arguments, "result": result}]
+        if hasattr(model, "conf_int"):
+            ends = model.conf_int().tolist()
+            expected[name].append({"method": "conf_int", "arguments": [], "result": ends})
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    main()
