@@ -2,6 +2,8 @@
 
 python benchmarks/choosing_topics.py                  # planted topics
 python benchmarks/choosing_topics.py --real [--data ../shared/data]
+
+Either rewrites its table in docs/results.md, unless other options change the design.
 """
 
 import argparse
@@ -12,6 +14,8 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from studies import DOCS, markdown, replace_table
 
 import stmjax
 from stmjax.io import read_dataset
@@ -51,10 +55,9 @@ def chosen(documents):
     return table.n_components[table.chosen].item(), table
 
 
-def planted(runs, first_seed, proportions, timed):
-    print("| Planted | Chosen | Within 20% | Fit, first / again | With auto | Ratio |")
-    print("| --- | --- | --- | --- | --- | --- |")
-    for n_topics in PLANTED:
+def planted(numbers, runs, first_seed, proportions, timed):
+    rows = []
+    for n_topics in numbers:
         found = []
         for seed in range(first_seed, first_seed + runs):
             corpus = stmjax.datasets.make_corpus(
@@ -62,28 +65,32 @@ def planted(runs, first_seed, proportions, timed):
             )
             found.append(chosen(corpus.counts)[0])
         hits = sum(abs(number - n_topics) <= 0.2 * n_topics for number in found)
-        cells = [n_topics, " ".join(map(str, found)), f"{hits} of {runs}"]
+        row = {"Planted": n_topics, "Chosen": " ".join(map(str, found))}
+        row["Within 20%"] = f"{hits} of {runs}"
         if timed:
             fixed, auto = (time_in_new_process(n_topics, given) for given in (n_topics, "auto"))
-            cells += ["{:.1f} / {:.1f} s".format(*seconds) for seconds in (fixed, auto)]
-            cells.append("{:.1f} / {:.1f}".format(*auto / fixed))
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
+            row["Default regressor, first fit / again"] = "{:.1f} / {:.1f} s".format(*fixed)
+            row["With auto"] = "{:.1f} / {:.1f} s".format(*auto)
+            row["Ratio"] = "{:.1f} / {:.1f}".format(*auto / fixed)
+        rows.append(row)
+    return pd.DataFrame(rows)
 
 
 def real(folder):
-    print("| Data | Chosen | Likelihood peaks at | Most tried | Seconds |")
-    print("| --- | --- | --- | --- | --- |")
+    rows = []
     for name, file in REAL.items():
         documents = read_dataset(folder / name / file, [], text="text" if file else None).documents
         start = time.perf_counter()
         number, table = chosen(documents)
         peak, most = table.n_components[table.gain.idxmax()], table.n_components.max()
-        seconds = time.perf_counter() - start
-        print(f"| {name} | {number} | {peak} | {most} | {seconds:.0f} |", flush=True)
+        rows.append([name, number, peak, most, round(time.perf_counter() - start)])
+    columns = ["Data", "Chosen", "Best likelihood at", "Most tried", "Seconds"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--planted", type=int, nargs="+", default=PLANTED)
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--proportions", default="dirichlet")
@@ -95,6 +102,10 @@ if __name__ == "__main__":
     if options.time:
         time_fits(*options.time)
     elif options.real:
-        real(options.data)
+        print(markdown(table := real(options.data)))
+        replace_table(DOCS / "results.md", "real-search", table)
     else:
-        planted(options.runs, options.first_seed, options.proportions, not options.no_timing)
+        design = options.planted, options.runs, options.first_seed, options.proportions
+        print(markdown(table := planted(*design, timed=not options.no_timing)))
+        if options == parser.parse_args([]):
+            replace_table(DOCS / "results.md", "planted-search", table)

@@ -1,6 +1,6 @@
 """Draw the README's figure: the topics that go with the ratings of 5,006 film reviews.
 
-python benchmarks/readme_figure.py [--data ../shared/data]
+python benchmarks/readme_figure.py [--data ../shared/data] [--model results]
 
 The reviews are Pang and Lee's (2005). They are downloaded if the data folder lacks them.
 """
@@ -14,15 +14,19 @@ import stmjax
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-file = parser.parse_args().data / "movie_reviews" / "reviews.csv.gz"
-reviews = pd.read_csv(file) if file.exists() else stmjax.datasets.fetch_movie_reviews()
+parser.add_argument("--model", type=Path, help="an earlier fit of these reviews, to draw instead")
+options = parser.parse_args()
 
-model = stmjax.SupervisedTopicRegressor(12)
-model.fit(reviews["text"], reviews["rating"], controls=reviews[["critic"]])
-print(model.summary())
+if options.model:
+    model = stmjax.load(options.model)
+else:
+    file = options.data / "movie_reviews" / "reviews.csv.gz"
+    reviews = pd.read_csv(file) if file.exists() else stmjax.datasets.fetch_movie_reviews()
+    model = stmjax.SupervisedTopicRegressor(20).fit(reviews["text"], reviews["rating"])
 
 ax = stmjax.report.plot_coefficients(model, n_words=5)
-ax.set_title("5,006 film reviews, holding the critic fixed", fontsize="medium")
+ax.figure.set_size_inches(7, 4.8)
+ax.set_title("Which topics go with a film's rating?", fontsize="medium")
 target = Path(__file__).parents[1] / "docs" / "figures" / "coefficients.png"
 target.parent.mkdir(exist_ok=True)
 ax.figure.savefig(target, dpi=110, metadata={"Software": None})

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from base64 import b64decode
 from contextlib import chdir
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
@@ -230,7 +231,7 @@ def test_a_report_states_the_awkward_cases(kind, classifier, tmp_path):
     counts, y, model = MATRIX, REVIEWS.rating, stmjax.SupervisedTopicRegressor(6, method="mle")
     expected = {
         "classes": "Towards <c>",
-        "separated": "almost without error",
+        "separated": "open-ended",
         "noise": "None of the 6 topics",
         "fractions": "no intervals",
         "one topic": "What are the topics?",
@@ -251,10 +252,14 @@ def test_a_report_states_the_awkward_cases(kind, classifier, tmp_path):
     page = Page(report.write_report(model, tmp_path / "a.html", counts, y).read_text("utf-8"))
     assert expected in page.text
     if kind == "separated":
-        assert "Towards y = True: topic0" in page.text and "Towards y = False: topic1" in page.text
+        assert "goes with at least" in page.text and "goes with at most" in page.text
+        fit = model.regressions_[0]
+        vague = replace(fit.intervals, covariance=1e8 * fit.intervals.covariance)
+        model.regressions_ = [replace(fit, intervals=vague)]
+        text = Page(report.write_report(model, tmp_path / "b.html").read_text("utf-8")).text
+        assert "almost without error" in text and "Towards y = False: topic1" in text
         drawn = report.plot_coefficients(model, Figure().subplots()).collections[1].get_offsets()
         assert_allclose(drawn[:, 0], np.sort(model.coef_)[::-1])
-        assert "open-ended" in model.effects().sentence[0] or np.isinf(model.conf_int()[0]).all()
         assert f"{model.coef_[0]:.2f}" in repr(model.summary())
     assert "nan" not in page.text.lower().split() and page.figures()
     assert not plt.get_fignums()

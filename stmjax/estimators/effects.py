@@ -47,14 +47,14 @@ def _consequence(model: Any, target: int, row: Any, level: float) -> str:
         return f"a change of {change} in {what} ({interval} {lower} to {upper})"
     with np.errstate(over="ignore"):
         ratios = np.exp(figures)
-    ratio, lower, upper = round_together(ratios, min(4 * row.std_error, 0.99) * ratios[0])
+    ratio, lower, upper = round_together(ratios, min(4 * row.std_error, 0.99) * ratios[1])
     what = f"the expected {name}"
     if family == "poisson":
         what += " per unit of exposure" * model.uses_exposure_
     else:
         other = model._classes()[target][0] if family == "binomial" else "the average class"
         what = f"the odds of {name} = {row.label} against {other}"
-    if np.isinf(figures[1:]).any():  # the estimate of a separated class means nothing
+    if np.isinf(figures[1:]).any():
         side, bound = ("least", ratios[1]) if np.isinf(row.upper) else ("most", ratios[2])
         return f"at {side} {bound:.3g} times {what} (the {interval} is open-ended)"
     return f"{ratio} times {what} ({interval} {lower} to {upper})"

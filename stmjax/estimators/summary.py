@@ -150,11 +150,12 @@ def _fit_notes(model: Any) -> list[str]:
     notes = []
     if hasattr(model, "search_"):
         tried = model.search_["n_components"]
+        chosen = tried[model.search_["chosen"]].item()
         notes.append(
-            f"Held-out documents chose {tried[model.search_['chosen']].item()} topics, of numbers "
+            f"Held-out documents chose {chosen} topics, of numbers "
             f"from {tried.min()} to {tried.max()}."
-            + " That is the most that was tried, so more may fit better."
-            * bool(model.search_["chosen"].iloc[-1])
+            + " That is about the most that was tried, so more may fit better."
+            * bool(chosen >= 0.9 * tried.max())
         )
     if not model.converged_:
         return [*notes, f"{mixing}The topics had not settled after {model.n_iter_:,} sweeps."]
@@ -194,9 +195,8 @@ def interval_cautions(model: Any, target: int) -> list[str]:
         )
         cautions.append(
             f"The topics and controls tell {what} with (almost) no error, so the data bound those "
-            "effects' sizes only from below, and their intervals are open-ended. Their tables "
-            "show the penalised coefficients, which predict. Fewer topics or more documents may "
-            "close the intervals."
+            "effects' sizes only from below, and their intervals are open-ended. Predictions are "
+            "not affected. Fewer topics or more documents may close the intervals."
         )
         if len(class_names(model, target)) - len(unbounded) > 1:
             cautions[-1] += (
@@ -228,9 +228,18 @@ def format_p(p: float) -> str:
     return "" if np.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
+def is_boundless(intervals: Intervals, output: int, rows: pd.DataFrame) -> bool:
+    """Whether a class is so well separated that no topic's interval has an end.
+
+    Its debiased estimates then mean nothing, and the penalised ones are shown in their place.
+    """
+    ends = rows.loc[rows["kind"] == "topic", ["lower", "upper"]].to_numpy()
+    return bool(np.ravel(intervals.unbounded)[output] and np.isinf(ends).all())
+
+
 def _cells(rows: pd.DataFrame, level: float, separated: bool) -> pd.DataFrame:
     """Topics from the largest coefficient down, then the controls."""
-    if separated:  # the debiased estimate is then as large as the solver let it grow
+    if separated:
         rows = rows.assign(coef=rows["penalised_coef"], std_error=0.5)
     topics, controls = rows[rows["kind"] == "topic"], rows[rows["kind"] == "control"]
     rows = pd.concat([topics.sort_values("coef", ascending=False, kind="stable"), controls])
@@ -310,7 +319,7 @@ def summarise_regressions(
             heading += f" ({fit.family}, {fit.n_labelled:,} documents)"
             last = output == len(classes) - 1
             notes = _response_notes(fit, intervals) + interval_cautions(model, target)
-            cells = _cells(rows, level, np.ravel(intervals.unbounded)[output])
+            cells = _cells(rows, level, is_boundless(intervals, output, rows))
             sections.append(Section(heading, cells, notes * last))
     adjustment = f"adj. p allows for testing all of a response's topics ({ADJUSTMENTS[adjust]})."
     tilted = hasattr(model, "response_topics_")

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from stmjax.estimators.reading import Topic
+from stmjax.estimators.summary import is_boundless
 from stmjax.report.axes import (
     FALLING,
     NEUTRAL,
@@ -38,12 +39,14 @@ def limits(rows: pd.DataFrame) -> tuple[float, float]:
 def drawable(model: Any, target: int, table: pd.DataFrame) -> list[pd.DataFrame]:
     """A response's topics in a summary's table, a block for each class.
 
-    A separated class has no estimate to draw, so it gets its penalised coefficients and no ends.
+    A class whose intervals have no ends has no estimate to draw, so it gets its penalised ones.
     """
     rows = table[(table["response"] == model.target_names_[target]) & (table["kind"] == "topic")]
     blocks, size = [], model.n_components_
-    for output, separated in enumerate(np.ravel(model.regressions_[target].intervals.unbounded)):
-        block = rows[output * size : (output + 1) * size].assign(separated=separated)
+    for output in range(len(rows) // size):
+        block = rows[output * size : (output + 1) * size]
+        separated = is_boundless(model.regressions_[target].intervals, output, block)
+        block = block.assign(separated=separated)
         if separated:
             block = block.assign(coef=block["penalised_coef"], lower=np.nan, upper=np.nan)
         blocks.append(block)
@@ -109,7 +112,7 @@ def plot_coefficients(
     """Each topic's coefficient and interval, labelled by its name and words.
 
     Intervals that leave out zero are coloured and filled. An arrow marks an open end. A class
-    that the topics separate from the rest shows its penalised coefficients, without intervals.
+    whose intervals have no ends at all shows its penalised coefficients.
 
     Parameters
     ----------
