@@ -147,6 +147,7 @@ def _(data):
     from sklearn.decomposition import LatentDirichletAllocation
 
     model = LatentDirichletAllocation(len(data.topics), n_jobs=_cores(), random_state=0)
+    model.fit(data.counts[:20])  # starts its worker processes
     return partial(model.fit, data.counts)
 
 

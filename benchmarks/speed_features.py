@@ -41,7 +41,8 @@ def feature(title, name):
     data, (interface, prepare) = load(name), CASES[title]
     call = prepare(data)
     cold, result = timed(call)
-    topics = getattr(result, "components_", None)
+    tilted = getattr(result, "response_topics", False)  # and so not meant to be the true ones
+    topics = None if tilted else getattr(result, "components_", None)
     return {
         "cold": cold,
         "warm": typical_seconds(call) if interface in OURS else None,  # peers compile nothing

@@ -1,4 +1,7 @@
-"""Refuse a job that cannot fit in memory before it starts."""
+"""Refuse a job that cannot fit in memory before it starts, and hand back what one has freed."""
+
+import ctypes
+import platform
 
 import psutil
 
@@ -10,6 +13,12 @@ def format_size(n_bytes: float) -> str:
             return f"{n_bytes:.3g} {unit}"
         n_bytes /= 1000
     return f"{n_bytes:,.1f} TB"
+
+
+def release_memory() -> None:
+    """Return freed memory to the system. glibc would keep what other threads freed."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def require_memory(n_bytes: float, job: str, remedy: str = "") -> None:

@@ -98,7 +98,7 @@ def search_path(
         alphas[-1] = last
 
     with jax.enable_x64():
-        data = jax.device_put(sample.arguments() | {"x": sample.pad(x.astype(np.float64))})
+        data = jax.device_put(sample.arguments() | {"x": sample.pad(np.asarray(x, np.float64))})
 
         def run(masks: np.ndarray) -> Any:
             return _cross_validate(**data, held_out=sample.pad(masks, 1), alphas=alphas, tol=_TOL)

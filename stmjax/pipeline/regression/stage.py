@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stmjax.io.memory import release_memory
 from stmjax.pipeline.parallel import parallel_map
 from stmjax.pipeline.progress import progress
 from stmjax.pipeline.regression.draws import Draws
@@ -13,6 +14,8 @@ from stmjax.pipeline.regression.inference import infer
 from stmjax.pipeline.regression.intervals import Intervals
 from stmjax.pipeline.regression.lasso import Lasso, search_path
 from stmjax.pipeline.regression.sample import Sample
+
+_LARGE = 4_000_000  # covariates, from which memory matters more than compiling does
 
 
 class Covariate(NamedTuple):
@@ -52,6 +55,8 @@ def fit_regressions(
     The intervals, and the counts of documents and groups, are of `interval_samples` if given.
     """
     draws = [Draws(covariate.draws) for covariate in covariates]
+    if large := covariates[0].predicted.size >= _LARGE:
+        release_memory()
 
     def fit(sample: Sample, tested: Sample) -> Regression:
         def debiased() -> Intervals | None:
@@ -63,7 +68,7 @@ def fit_regressions(
 
         # Side by side, so that the two programs compile at the same time.
         tasks: list[Callable] = [debiased, lambda: penalised(covariates[0])]
-        intervals, lasso = parallel_map(lambda task: task(), tasks)
+        intervals, lasso = (map if large else parallel_map)(lambda task: task(), tasks)
         chosen = covariates[intervals is not None and intervals.uses_alternative]
         if chosen is not covariates[0]:
             lasso = penalised(chosen)
