@@ -33,7 +33,7 @@ def study(draws, n_responses, family, name, groups, effect, clustered=True):
 
 if __name__ == "__main__":
     arguments = parser(__doc__)
-    arguments.add_argument("--responses", type=int, default=150)
+    arguments.add_argument("--responses", type=int, default=100)
     options = arguments.parse_args()
     reviews = pd.read_csv(options.data / "movie_reviews" / "reviews.csv.gz")
     counts = CountVectorizer(min_df=50, max_df=0.25).fit_transform(reviews["text"])
@@ -53,4 +53,7 @@ if __name__ == "__main__":
         ("gaussian", "20, by largest topic", by_theme, 0.3),
         ("gaussian", "201 runs of 25 reviews", runs, 0.3),
     ]
-    publish("noise", [study(draws, options.responses, *case) for case in cases])
+    rows = []
+    for case in cases:
+        rows.append(study(draws, options.responses, *case))
+        publish("noise", rows)

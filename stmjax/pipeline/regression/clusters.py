@@ -35,6 +35,16 @@ def _square_roots(curvature: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(values, 0))[:, :, None] * vectors.mT
 
 
+def _orthogonal_rows(blocks: np.ndarray) -> np.ndarray:
+    """Rotate each block's rows until they are orthogonal, and no more than its columns."""
+    if blocks.shape[1] == 1:
+        return blocks
+    if blocks.shape[1] <= blocks.shape[2]:
+        return np.linalg.eigh(blocks @ blocks.mT)[1].mT @ blocks
+    values, vectors = np.linalg.eigh(blocks.mT @ blocks)
+    return np.sqrt(np.maximum(values, 0))[:, :, None] * vectors.mT
+
+
 class Sandwich(NamedTuple):
     """The sandwich's filling, and what to make of each parameter's variance from it."""
 
@@ -77,16 +87,14 @@ def cluster_sandwich(
         rows = members.ravel()
         block = _square_roots(curvature[rows]) @ (design[rows] @ by_output).swapaxes(0, 1)
         block = block.reshape(len(members), -1, block.shape[-1])
-        if block.shape[1] > 1:  # make its rows orthogonal
-            _, lengths, axes = np.linalg.svd(block, full_matrices=False)
-            block = lengths[:, :, None] * axes
+        block = _orthogonal_rows(block)
         leverage = (block**2).sum(-1)
         left = leverage < _FITTED_EXACTLY
         inflation = left / np.sqrt(np.where(left, 1 - leverage, 1))
 
         total = scores[members].sum(1)
         along = (block @ (total @ whiten)[:, :, None])[..., 0]
-        extra = along * (inflation - 1) / np.maximum(leverage, 1e-300)
+        extra = along * (inflation - 1) / np.maximum(leverage, 1e-12)
         total += (extra[:, None] @ block)[:, 0] @ colour.T
         meat += total.T @ total
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from stmjax.kernels.families import Family
 from stmjax.pipeline.parallel import parallel_map
@@ -15,6 +16,9 @@ from stmjax.pipeline.regression.sample import Sample, make_sample
 from stmjax.pipeline.regression.variance import make_intervals
 
 _CLEARLY_BETTER = 1.645  # standard errors of the difference in fit
+
+# Responses and folds already have a thread a core, and BLAS's own threads would spin against them.
+one_blas_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
 def _fits_clearly_better(sample: Sample, challenger: Fit, incumbent: Fit) -> bool:
@@ -37,6 +41,7 @@ def infer(
     return replace(make_intervals(sample, fits[switch]), uses_alternative=switch)
 
 
+@one_blas_thread
 def fit_intervals(
     draws: np.ndarray,
     responses: np.ndarray,
