@@ -139,8 +139,9 @@ def test_a_seed_repeats_and_another_gives_other_draws_of_the_same_topics(small):
 def test_an_unsettled_chain_runs_longer_in_the_same_memory_and_says_so(small, monkeypatch):
     monkeypatch.setattr(sampling, "SETTLED", 0.5)
     monkeypatch.setattr("stmjax.pipeline.topics.SETTLED", 0.5)
-    fit = fit_topics(small.counts.astype(float), 4, method="posterior", max_iter=2000)
-    assert (fit.n_iter, fit.converged, len(fit.draws)) == (2000, False, 100)
+    fit = fit_topics(small.counts.astype(float), 4, method="posterior", max_iter=2500)
+    assert (fit.n_iter, fit.converged, len(fit.draws)) == (2500, False, 100)
+    assert abs(fit.topics[small.match(fit.topics)] - small.topics).sum(1).max() < 0.2
 
 
 def test_the_pure_kernel_samples_the_pipelines_posterior(small):

@@ -48,6 +48,8 @@ class _Stage(NamedTuple):
 
     n_sweeps: int
     kept: bool = False
+    slides: bool = False
+    """Only the earlier half of the kept draws is replaced."""
 
 
 def _plan(max_iter: int, tokens_per_entry: float) -> list[_Stage]:
@@ -57,7 +59,13 @@ def _plan(max_iter: int, tokens_per_entry: float) -> list[_Stage]:
     wanted = int(_SWEEPS * np.clip(4 / tokens_per_entry, 1, 2))
     n_sweeps = max(4, min(wanted, max_iter - n_windows * WINDOW))
     stages = [_Stage(WINDOW)] * n_windows + [_Stage(n_sweeps, kept=True)]
-    while sum(stage.n_sweeps for stage in stages) + WINDOW + 2 * n_sweeps <= max_iter:
+
+    def room() -> int:
+        return max_iter - sum(stage.n_sweeps for stage in stages)
+
+    # A chain that looks unsettled may only have made one move early on, and then stayed.
+    stages += [_Stage(n_sweeps // 2, kept=True, slides=True)] * min(2, room() // (n_sweeps // 2))
+    while WINDOW + 2 * n_sweeps <= room():
         n_sweeps *= 2
         stages += [_Stage(WINDOW), _Stage(n_sweeps, kept=True)]
     return stages
@@ -81,7 +89,7 @@ class _Chain:
         self.shards, self.shared = shards, from_leader(lambda: shared)
         self.documents, self.settings = shards.split(documents), shards.split(setting)
         self.draws = np.zeros((n_draws, *start.proportions.shape), np.float32)
-        self.words = np.zeros(shared.words.shape)
+        self.words = np.zeros((2, *shared.words.shape))  # the early and the late draws' parts
         self.history: list[Any] = []
         self.stage = self.n_drawn = 0
 
@@ -123,17 +131,21 @@ class _Chain:
 
     def run(self, stage: _Stage, seed: int, checkpoint: Checkpoint, advance: Any) -> None:
         """Finish the current stage. Tuning sums its draws in the first slot."""
-        if not self.n_drawn:
-            self.draws[0] = self.words[:] = 0
+        half = len(self.draws) // 2
         if not self.n_drawn and stage.kept:
             # Tuning is the same for every seed, so that seeds describe the same set of topics.
             key = np.random.SeedSequence([seed, self.stage]).generate_state(2)
             self.shared = self.shared._replace(key=key)
-        n_draws = len(self.draws) if stage.kept else 10
-        for n_sweeps in np.diff(np.arange(n_draws + 1) * stage.n_sweeps // n_draws)[self.n_drawn :]:
+        if not self.n_drawn and stage.slides:
+            self.draws[:half], self.words[0], self.n_drawn = self.draws[half:], self.words[1], half
+            self.words[1] = 0
+        elif not self.n_drawn:
+            self.draws[0] = self.words[:] = 0
+        n_draws, span = len(self.draws) if stage.kept else 10, stage.n_sweeps * (1 + stage.slides)
+        for n_sweeps in np.diff(np.arange(n_draws + 1) * span // n_draws)[self.n_drawn :]:
             if stage.kept:
                 self.draws[self.n_drawn] = self.draw(n_sweeps, advance)
-                self.words += np.asarray(self.shared.words) / n_draws
+                self.words[self.n_drawn // half] += np.asarray(self.shared.words) / n_draws
             else:
                 self.draws[0] += self.draw(n_sweeps, advance) / n_draws
             self.n_drawn += 1
@@ -191,4 +203,6 @@ def sample(
     # Below a power of one, zeros shade into very small proportions, and stand in for them.
     power = np.asarray(chain.shared.prior.shape)[0]
     has_zeros = bool(power > 1 and (chain.draws[-1] == 0).mean() > 0.05)
-    return Posterior(chain.words.T, chain.draws, np.array(chain.history, float), mixing, has_zeros)
+    return Posterior(
+        chain.words.sum(0).T, chain.draws, np.array(chain.history, float), mixing, has_zeros
+    )

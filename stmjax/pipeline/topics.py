@@ -105,7 +105,7 @@ def fit_topics(
             refined,
             None if controls is None else controls[rows],
             seed=seed,
-            max_iter=4100 if max_iter is None else max_iter,
+            max_iter=4600 if max_iter is None else max_iter,
             verbose=verbose,
             checkpoint=saved,
         )
