@@ -58,7 +58,8 @@ def simulate(n, p, tokens, seed):
     noise = np.random.default_rng([seed, 1]).normal(0, 0.5, n + HELD_OUT)
     counts, y = corpus.counts.astype(float), corpus.covariates(0) @ corpus.coef + noise
     data = counts[:n], y[:n], counts[n:], y[n:]
-    for name, error, topics, coef, ends in compare(*data, 10, with_default=tokens == 1000):
+    with_default = (p, tokens) == (100, 1000)
+    for name, error, topics, coef, ends in compare(*data, 10, with_default):
         order = corpus.match(topics)
         lower, upper = ends[order].T
         yield {
@@ -92,12 +93,10 @@ def movie_reviews(data, n_topics):
 def theorem(design, tokens, seed):
     """Squared errors under known topics. No noise in y leaves the theorem's second term alone."""
     rng = np.random.default_rng([seed, 2])
-    corpus = make_paper_corpus(4000, n_tokens=tokens, random_state=seed)
-    if design == "At least 0.05":
-        proportions = 0.05 + 0.5 * corpus.proportions
-        counts = sparse.csr_array(rng.multinomial(tokens, proportions @ corpus.topics))
-        corpus = SimulatedCorpus(counts, corpus.topics, proportions)
-    counts = corpus.counts.astype(float)
+    truth = make_paper_corpus(4000, n_tokens=1, random_state=seed)
+    proportions = truth.proportions if design == "Paper's" else 0.05 + 0.5 * truth.proportions
+    counts = sparse.csr_array(rng.multinomial(tokens, proportions @ truth.topics), dtype=float)
+    corpus = SimulatedCorpus(counts, truth.topics, proportions)
     x = correct_proportions(counts, corpus.topics, estimate_proportions(counts, corpus.topics))
     contrasts = np.column_stack([x[:, 1:] - x[:, :1], np.ones(len(x))])
     for noise in 0.0, 0.5:

@@ -72,7 +72,7 @@ class BaseTopicModel(DocumentsMixin, ReadingMixin, SaveMixin, TransformerMixin, 
             delattr(draft, name)
         with use_devices(self.device), removing_checkpoints():
             draft._fit(*args, **kwargs)
-        self.__dict__ = vars(draft)
+        self.__dict__ = dict(vars(draft))
         return self
 
     def _check_parameters(self) -> None:

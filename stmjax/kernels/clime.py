@@ -58,7 +58,7 @@ def solve_clime(
 
 
 def _optimality(
-    directions: Array, fisher: Array, targets: Array, bounds: Array, _: Array, max_iter: Array
+    directions: Array, fisher: Array, targets: Array, bounds: Array, tol: Array, max_iter: Array
 ) -> Optimality:
     """At the optimal vertex, the binding constraints fix the entries that are not zero."""
     # A direction that is nearly optimal may still lie on another face, so look more closely.

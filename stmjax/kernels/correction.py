@@ -1,16 +1,18 @@
 """From proportions to the covariates of the regression."""
 
+from typing import Any, TypeVar
+
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from stmjax.kernels.corpus import normalise
 
+Values = TypeVar("Values", bound=Any)  # a JAX or a NumPy array
+
 _MAX_VARIANCE = 0.25  # of anything between zero and one; the asymptotic formula can exceed it
 
 
-def log_covariates(
-    proportions: Float[Array, "... topics"], offset: ArrayLike = 0.0
-) -> Float[Array, "... topics"]:
+def log_covariates(proportions: Values, offset: ArrayLike = 0.0) -> Values:
     """`log(proportions + offset)`, and zero where that sum is zero, as in the paper.
 
     Examples

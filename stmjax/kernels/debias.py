@@ -239,7 +239,7 @@ def _optimality(fit: Debiased, *_: Any, firth: bool) -> Optimality:
         *_: Any,
     ) -> Debiased:
         point = point.reshape(stacked.shape)
-        _, score, inverse = _total_score(point, problem, instruments, family, prior, False)
+        score, inverse = _total_score(point, problem, instruments, family, prior, False)[1:]
         return _conclude(point, point, score, inverse, problem, instruments, family, y)
 
     return Optimality(stacked.reshape(1, -1), conditions, value=value)

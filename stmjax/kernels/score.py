@@ -6,7 +6,7 @@ Carlo noise, which would shrink the estimate; pairing the early draws' covariate
 draws' residual, and the reverse, cancels it. With one draw this is the ordinary score.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -87,7 +87,7 @@ def calibrated_score(
 
     predictor = jnp.where(weights > 0, problem.predictor(stacked), 0)
     residuals = einsum("ht,tic->hic", pairing, weights * family.residual(predictor, problem.y))
-    rows = sum(r[:, :, None] * z[:, None] for r, z in zip(residuals, columns, strict=True))
+    rows: Any = sum(r[:, :, None] * z[:, None] for r, z in zip(residuals, columns, strict=True))
     hessian_row = family.curvature(predictor, problem.y)
 
     def differentiate(output: Array | int) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ import jax
 from stmjax.pipeline.packing import on_cpu
 
 # XLA's older CPU code generator compiles our loops in half the time, and they run no slower.
-_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
 
 
 @cache

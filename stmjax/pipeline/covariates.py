@@ -113,7 +113,7 @@ def estimate_proportions(
     counts: Matrix, topics: np.ndarray, smoothing: float | np.ndarray = 0.0
 ) -> np.ndarray:
     """`kernels.fit_proportions` on every core, in bounded memory."""
-    return map_batches(lambda *given: _proportions(*given, smoothing), counts, topics)
+    return map_batches(partial(_proportions, smoothing=smoothing), counts, topics)
 
 
 def correct_proportions(counts: Matrix, topics: np.ndarray, proportions: np.ndarray) -> np.ndarray:
@@ -161,8 +161,8 @@ def _infer(
         covariates = log_covariates(proportions, offset)
     else:
         # Smoothed proportions have no zeros, which would reverse the paper's covariate.
-        def correct(*given: Any) -> list[Array]:
-            return _corrected(*given, _proportions(*given, 0.0), drop=method != "paper")
+        def correct(batch: Segments, words: Array) -> list[Array]:
+            return _corrected(batch, words, _proportions(batch, words, 0.0), drop=method != "paper")
 
         proportions, covariates = map_batches(correct, counts, topics)
     known = counts.sum(0) > 0
@@ -198,4 +198,4 @@ def infer_covariates(
 
 def draw_covariates(draws: np.ndarray, offset: float) -> np.ndarray:
     """The covariates of posterior draws of the proportions."""
-    return np.asarray(log_covariates(draws, draws.dtype.type(offset)))  # type: ignore[arg-type]
+    return np.asarray(log_covariates(draws, draws.dtype.type(offset)))

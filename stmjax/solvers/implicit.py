@@ -108,7 +108,8 @@ def _push(function: Callable[..., Any], arguments: tuple[Any, ...], tangents: An
     }
 
     def restricted(moved: dict[int, Array]) -> Any:
-        return function(*structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)]))
+        chosen = [moved.get(index, leaf) for index, leaf in enumerate(leaves)]
+        return function(*jax.tree.unflatten(structure, chosen))
 
     return jax.jvp(restricted, ({index: leaves[index] for index in moves},), (moves,))[1]
 

@@ -117,7 +117,8 @@ def search_path(
         best, cv_std_error = int(cv_loss.argmin()), np.sqrt(spread / (len(sizes) - 1))
 
     params = GLMParams(*(field[0, best] for field in paths))
-    path, intercept, free = paths.coef[0] * sample.y_scale, params.intercept, params.free
+    path = paths.coef[0] * sample.y_scale
+    intercept, free = np.asarray(params.intercept), np.asarray(params.free)
     if sample.family.relative:
         path, intercept = path - path.mean(1, keepdims=True), intercept - intercept.mean()
         free = free - free.mean(0)
