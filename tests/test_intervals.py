@@ -1,11 +1,14 @@
 """The regression stage on its own, given covariates or draws of them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import linalg, special, stats
+from sklearn.feature_extraction.text import CountVectorizer
 
+from stmjax import TopicModel
 from stmjax.pipeline.regression import fit_intervals, make_sample
 from stmjax.pipeline.regression.lasso import assign_folds, search_path
 
@@ -233,3 +236,13 @@ def test_folds_keep_groups_whole_and_spread_rare_classes(rng):
     grouped = assign_folds(make_sample(rng.normal(size=N), groups=groups), 5, seed=0)
     assert len(set(zip(groups, grouped, strict=True))) == 12 and len(set(grouped)) == 5
     assert sorted(assign_folds(make_sample(labels, "binomial"), 5, seed=0)[:5]) == [0, 1, 2, 3, 4]
+
+
+def test_noise_on_real_reviews_excludes_zero_one_time_in_twenty(shared, rng):
+    reviews = pd.read_csv(shared / "data" / "movie_reviews" / "reviews.csv.gz")[::10]
+    counts = CountVectorizer(min_df=10, max_df=0.25).fit_transform(reviews["text"])
+    x = np.log(TopicModel(K, method="mle").fit_transform(counts) + 0.2 / K)
+    critics, noise = pd.factorize(reviews["critic"])[0], rng.normal(size=(len(x), 300))
+    shifted = noise + 0.5 * rng.normal(size=(4, 300))[critics]
+    for fits in (fit_intervals(x, noise), fit_intervals(x, shifted, groups=critics)):
+        assert 0.03 <= 1 - covers(fits, 0).mean() <= 0.07
