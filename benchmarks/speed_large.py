@@ -5,7 +5,7 @@ from pathlib import Path
 from speed_harness import gigabytes, load, seconds, table, timed, topic_error
 
 SAMPLER_SWEEPS = 40
-MEMORY_CAP = 1_200_000_000
+MEMORY_CAP = 1_600_000_000  # counts what is mapped too: about 0.3 GB beyond what is resident
 
 
 def fit_to_intervals(name, method, max_iter=None, device=None):
@@ -103,7 +103,7 @@ def fit_from_shards(n_topics, streamed):
 
 
 def streaming_suite(bench):
-    size, n_copies = ((200, 1000, 4, 60), 3) if bench.quick else ((2000, 20_000, 8, 1500), 66)
+    size, n_copies = ((200, 1000, 4, 60), 3) if bench.quick else ((2000, 20_000, 8, 1500), 90)
     corpus = bench.measure(write_repeated_shards, bench.corpus(*size), n_copies)
     streamed = bench.measure(fit_from_shards, size[2], True, cores=2, memory=MEMORY_CAP)
     whole = bench.measure(fit_from_shards, size[2], False, cores=2)
