@@ -4,7 +4,7 @@ import timeit
 
 import jax
 import numpy as np
-from inverse_data import print_table
+from prediction_data import publish
 
 from stmjax import kernels, pack_corpus
 from stmjax.datasets import make_corpus
@@ -48,7 +48,7 @@ def main():
         both = jax.value_and_grad(lambda *given, fit=fit: (fit(*given) ** 2).sum())
         costs = {"Fit": measure(fit, *arguments), "Fit and gradient": measure(both, *arguments)}
         rows.append({"Kernel": name} | costs)
-    print_table(rows)
+    publish(rows, "cost", "extensions.md")
 
 
 if __name__ == "__main__":

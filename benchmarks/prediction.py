@@ -5,8 +5,8 @@ import time
 import warnings
 
 import numpy as np
-from inverse_data import parser, print_table
-from prediction_data import CORPORA, load, one_topic_fit, word_regression
+from inverse_data import parser
+from prediction_data import CORPORA, load, one_topic_fit, publish, word_regression
 
 from stmjax import DataWarning, SupervisedTopicClassifier, SupervisedTopicRegressor
 from stmjax.pipeline.quality import coherence
@@ -41,8 +41,6 @@ def compare(data, name):
 
 
 if __name__ == "__main__":
-    arguments = parser(__doc__)
-    arguments.add_argument("corpora", nargs="*", default=CORPORA)
-    options = arguments.parse_args()
+    data = parser(__doc__).parse_args().data
     warnings.simplefilter("ignore", DataWarning)  # empty documents, and separated classes
-    print_table([compare(options.data, name) for name in options.corpora])
+    publish([compare(data, name) for name in CORPORA], "scores")

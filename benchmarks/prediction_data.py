@@ -5,17 +5,24 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from inverse_data import read_counts
+from inverse_data import print_table, read_counts
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
+from studies import DOCS, replace_table
 
 from stmjax.estimators import topic_model
 from stmjax.estimators.text import fit_vectorizer
 
 CORPORA = ["movie_reviews", "we8there", "poliblog5k", "bbc_news"]
+
+
+def publish(rows, name, page="prediction.md"):
+    """Print a table, and put it in the manual."""
+    print_table(rows)
+    replace_table(DOCS / page, name, pd.DataFrame(rows))
 
 
 def load(data, name):

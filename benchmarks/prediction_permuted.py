@@ -1,8 +1,8 @@
 """How often 95% intervals exclude zero with response topics, when the responses are permuted."""
 
 import numpy as np
-from inverse_data import parser, print_table
-from prediction_data import load, one_topic_fit
+from inverse_data import parser
+from prediction_data import load, one_topic_fit, publish
 
 from stmjax import SupervisedTopicClassifier, SupervisedTopicRegressor
 
@@ -38,8 +38,8 @@ def main():
                 "All 20 topics": rate(excluded),
                 "The 2 response topics": rate(excluded[:, -2:]),
             }
-            rows.append({"Permuted response": name} | rates)
-    print_table(rows)
+            rows.append({"Permuted response": name, "Permutations": len(ends)} | rates)
+    publish(rows, "permuted")
 
 
 if __name__ == "__main__":

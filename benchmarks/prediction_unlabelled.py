@@ -3,8 +3,8 @@
 import warnings
 
 import numpy as np
-from inverse_data import parser, print_table
-from prediction_data import load, one_topic_fit, word_regression
+from inverse_data import parser
+from prediction_data import load, one_topic_fit, publish, word_regression
 from sklearn.exceptions import ConvergenceWarning
 
 from stmjax import SupervisedTopicRegressor
@@ -41,7 +41,7 @@ def main():
         "Ridge on the labelled reviews' words": alone(word_regression(ratings)),
     }
     baseline = np.array(next(iter(scores.values())))
-    print_table(
+    publish(
         [
             {
                 "Fit": name,
@@ -49,7 +49,8 @@ def main():
                 "Draws above the first row": f"{(r2 > baseline).sum()} of {N_DRAWS}",
             }
             for name, r2 in scores.items()
-        ]
+        ],
+        "unlabelled",
     )
 
 
