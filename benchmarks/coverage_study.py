@@ -1,6 +1,6 @@
 """Do the intervals cover when topics, proportions and coefficients are all estimated?
 
-    python benchmarks/coverage_study.py     # about 15 minutes on two cores; resumes if stopped
+    python benchmarks/coverage_study.py     # about 30 minutes on two cores; resumes if stopped
     python benchmarks/coverage_study.py --designs Dirichlet --corpora 4
 
 Each corpus is fitted once, with the defaults, and then serves many responses. The table and the

@@ -1,6 +1,6 @@
 """Figures 1 to 6 of Wu, Zhang and Cai, and the rate of their Theorem 3.1.
 
-    python benchmarks/paper_figures.py      # about 10 minutes on two cores; resumes if stopped
+    python benchmarks/paper_figures.py      # about 5 minutes on two cores; resumes if stopped
 
 The tables and plots go into docs/paper.md.
 """
