@@ -73,7 +73,7 @@ blood.score(expression[held_out], cells["subpop"][held_out])
 # %%
 shares = pd.DataFrame(blood.transform(expression[held_out]), columns=blood.topic_names_)
 table = shares.groupby(cells["subpop"][held_out].to_numpy()).mean().T.round(2)
-table.assign(genes=blood.describe_topics(n_words=5).set_index("topic")["frex"])
+table.assign(genes=blood.describe_topics(n_words=5).set_index("topic")["frex_words"])
 
 # %% [markdown]
 # When topics tell a type from the rest almost without error, the data bound its coefficients only

@@ -42,6 +42,7 @@ model.summary()
 # %% [markdown]
 # A coefficient is the change in the verdict as the log of a topic's share rises by one, at the
 # expense of the others.
+# Drama and documentary go with good verdicts, and the topics of "bad" and "seemed" with poor ones.
 # The next two plots are the paper's figures 8 and 7.
 
 # %%
@@ -85,7 +86,7 @@ scores["ridge on words"] = ridge.score(counts[held_out].counts, test["label3"])
 pd.Series(scores, name="held-out R2").round(2)
 
 # %% [markdown]
-# Topics that are found without the response describe genres and critics more than verdicts. Two
+# Topics that are found without the response describe genres and critics as much as verdicts. Two
 # topics that are learnt with it close most of the gap to the ridge, and can still be read.
 
 # %%
