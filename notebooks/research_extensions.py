@@ -112,7 +112,8 @@ print(f"The lowest coefficient is {coef:.4f}. Its change without each of these w
 change.round(6)
 
 # %% [markdown]
-# The second column checks the first, by refitting without each word.
+# The second column refits without each word. Losing a frequent word is no small change, so the two
+# can differ widely: the derivative only says which words to try.
 #
 # ## A new family
 #

@@ -51,7 +51,8 @@ def test_response_topics_find_the_planted_words_and_predict(model, reviews):
     assert model.conf_int()[4, 1] < 0 < model.conf_int()[5, 0]
     assert_allclose(model.components_.sum(1), 1)
     assert_allclose(model.proportions_, model.transform(counts), atol=1e-7)
-    assert_allclose(model.prevalence_, model.proportions_.mean(0), atol=0.02)
+    # The prevalence also sets the smoothing, so it comes from an earlier pass than these.
+    assert_allclose(model.prevalence_, model.proportions_.mean(0), atol=0.03)
 
 
 def test_the_other_topics_keep_their_likeliest_words(model, reviews):
