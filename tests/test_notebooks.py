@@ -16,6 +16,15 @@ from stmjax.estimators import topic_model
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.py"))
 N_DOCUMENTS, N_WORDS = 300, 200
 
+
+def word_slope_error(found):
+    """The relative error of the steepest word's derivative, against a central difference."""
+    slopes, coefficient = np.asarray(found["slopes"]), found["lowest_coefficient"]
+    step = 0.02 * (abs(slopes) == abs(slopes).max())
+    difference = coefficient(1 + step)[0] - coefficient(1 - step)[0]
+    return abs(difference / (2 * step @ slopes) - 1)
+
+
 # What each notebook must have found in the simulated data.
 FINDINGS = {
     "movie_reviews": lambda found: found["scores"]["response topics"] > 0.1,
@@ -24,7 +33,7 @@ FINDINGS = {
         np.corrcoef(found["slant"], found["republican"])[0, 1] > 0.3
     ),
     "research_extensions": lambda found: (
-        (abs(found["change"]).max() > 0).all()
+        word_slope_error(found) < 0.05
         and np.isfinite(found["steps"]).all()
         and np.isfinite(list(found["columns"].values())).all()
     ),
