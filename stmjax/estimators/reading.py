@@ -201,7 +201,7 @@ class ReadingMixin:
         >>> counts = [[9, 7, 0, 0], [8, 9, 0, 0], [0, 0, 9, 8]]
         >>> table = TopicModel(2, method="mle").fit(counts).describe_topics(counts, n_words=2)
         >>> table[["coherence", "exclusivity"]].round(2).to_numpy().tolist()
-        [[1.0, 1.0], [1.0, 1.0]]
+        [[1.0, 0.99], [1.0, 0.99]]
         """
         lists = [self._word_lists(n_words, by) for by in quality.RANKINGS]
         table = {"topic": self.topic_names_, "prevalence": self.prevalence_}

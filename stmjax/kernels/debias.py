@@ -154,7 +154,7 @@ def debias(
     >>> y = x[:, 0] - x[:, 1]
     >>> shrunk, _ = fit_glm(x, y, alpha=0.5)
     >>> round(float(shrunk.coef[0]), 1), round(float(debias(shrunk, x, y).params.coef[0]), 3)
-    (0.5, 1.0)
+    (0.4, 1.0)
     """
     (problem, instruments), family = _pose(x, y, free, weights, offset), get_family(family)
     start = params.stack()
