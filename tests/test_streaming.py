@@ -115,7 +115,8 @@ def test_the_commands_stream_a_folder_of_shards(data, model, tmp_path):
 def test_the_memory_of_a_streamed_fit_is_a_fraction_of_the_corpus(tmp_path, monkeypatch):
     block = make_corpus(50, 6000, 4, n_tokens=3000, random_state=0).counts
     on_disk = write_shards(tmp_path, [block] * 80, [str(word) for word in range(6000)])
-    monkeypatch.setattr(anchors, "_MAX_NON_ZEROS", block.nnz)
+    monkeypatch.setattr(anchors, "_MAX_NON_ZEROS", 8 * block.nnz)
+    monkeypatch.setattr(anchors, "_GRAM_WORDS", 200)
     monkeypatch.setattr(shards, "_LARGEST", 2 * block.nnz)
     monkeypatch.setattr("stmjax.pipeline.parallel.cpu_count", lambda: 2)
     model = stmjax.TopicModel(4, method="mle", max_iter=2)

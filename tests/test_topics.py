@@ -7,6 +7,7 @@ from sklearn.decomposition import NMF
 
 from stmjax import kernels, pack_corpus
 from stmjax.datasets import make_corpus, make_paper_corpus
+from stmjax.pipeline import anchors
 from stmjax.pipeline.anchors import embed, find_groups
 from stmjax.pipeline.topics import fit_topics
 
@@ -86,6 +87,15 @@ def test_empty_documents_and_unused_words_change_nothing(corpus, method, bound):
 def test_sparse_shards_recover_topics_like_those_of_real_text():
     corpus = make_corpus(800, 1500, 4, random_state=0)
     assert error(corpus, fit_topics(corpus.counts.astype(float), 4, method="mle").topics) < 0.3
+
+
+def test_a_large_corpus_places_its_rare_words_by_its_frequent_ones(monkeypatch):
+    corpus = make_corpus(3000, 1500, 4, random_state=0)
+    counts = corpus.counts.astype(float)
+    whole = error(corpus, anchors.start_topics(counts, 4, "projection"))
+    monkeypatch.setattr(anchors, "_MAX_NON_ZEROS", counts.nnz // 2)
+    monkeypatch.setattr(anchors, "_GRAM_WORDS", 300)
+    assert error(corpus, anchors.start_topics(counts, 4, "projection")) < 1.2 * whole < 0.4
 
 
 def test_groups_of_documents_that_share_no_word_become_the_topics():

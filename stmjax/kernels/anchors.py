@@ -34,6 +34,23 @@ def _repeat(step: Callable[[Any, Any], Any], state: Any, times: int) -> Any:
     return state
 
 
+def document_weights(lengths: Any) -> Any:
+    """Weights that even out the documents' sampling noise."""
+    xp = lengths.__array_namespace__()
+    # Past a few times the usual length, a document's own departure from the model outweighs its
+    # sampling noise, so it earns no more weight.
+    longest = 4 * xp.nanmedian(xp.where(lengths > 0, lengths, xp.nan))
+    return 1 / xp.maximum(lengths, 1e-30) / xp.maximum(lengths / longest, 1)
+
+
+def frequent_words(word_totals: Any, n_topics: int) -> Any:
+    """Which words are frequent enough to be anchors."""
+    xp = word_totals.__array_namespace__()
+    fewest = min(len(word_totals), max(100, 5 * n_topics))
+    bar = xp.minimum(_FREQUENT, xp.sort(word_totals)[-fewest])
+    return (word_totals >= bar) & (word_totals > 0)
+
+
 def embed_words(
     counts: Counts,
     start: Float[Array, "words vectors"],
@@ -48,10 +65,7 @@ def embed_words(
     xp = start.__array_namespace__()
     word_totals = multiply(counts.T, xp.ones((counts.shape[0], 1), dtype=start.dtype))[:, 0]
     lengths = multiply(counts, xp.ones_like(start[:, :1]))
-    # Past a few times the usual length, a document's own departure from the model outweighs its
-    # sampling noise, so it earns no more weight.
-    longest = 4 * xp.nanmedian(xp.where(lengths > 0, lengths, xp.nan))
-    weights = 1 / xp.maximum(lengths, 1e-30) / xp.maximum(lengths / longest, 1)
+    weights = document_weights(lengths)
     frequencies = multiply(counts.T, weights * lengths)[:, 0]
     scale = xp.where(frequencies > 0, 1 / xp.sqrt(xp.where(frequencies > 0, frequencies, 1)), 0)
 
@@ -67,13 +81,11 @@ def embed_words(
     vectors = multiply(basis, rotation[:, ::-1][:, :n_topics])
     vectors = vectors * xp.where(vectors.sum(0) < 0, -1, 1).astype(vectors.dtype)
 
-    fewest = min(len(word_totals), max(100, 5 * n_topics))
-    bar = xp.minimum(_FREQUENT, xp.sort(word_totals)[-fewest])
     return WordSpace(
         vectors,
         xp.sqrt(xp.maximum(values[::-1][:n_topics], 0)),
         frequencies / frequencies.sum(),
-        (word_totals >= bar) & (word_totals > 0),
+        frequent_words(word_totals, n_topics),
     )
 
 

@@ -1,36 +1,79 @@
 """Starting topics from anchor words, found by successive projection or by a one-class SVM."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from stmjax.kernels import anchors
 from stmjax.kernels.anchors import WordSpace
-from stmjax.pipeline.streaming import Matrix, in_memory, select
+from stmjax.pipeline.streaming import Matrix, in_memory
 
 _ALIGNED = 0.95  # a cosine
-_MAX_NON_ZEROS = 4_000_000  # more documents than this holds do not improve a start
+_MAX_NON_ZEROS = 4_000_000  # beyond this, two passes replace the subspace iteration's many
+_GRAM_WORDS = 2000
+_MAX_SLICES = 128  # of documents; each holds an eighth of the limit on non-zeros
+
+
+def _embed_large(counts: Matrix, n_topics: int) -> WordSpace:
+    """An exact SVD among the most frequent words, which then places the others.
+
+    Rare words add more noise than signal: with them, a large corpus's weaker topics are lost.
+    """
+    totals, lengths = counts.sum(0), counts.sum(1)
+    common = np.argsort(-totals, kind="stable")[: max(_GRAM_WORDS, 10 * n_topics)]
+    common = np.sort(common[totals[common] > 0])
+    # A row's dense copy counts as work too, which bounds a slice of short documents.
+    work = counts.indptr + 32 * np.arange(len(counts.indptr), dtype=np.int64)
+    ends = np.linspace(0, work[-1], 2 + 8 * int(work[-1]) // _MAX_NON_ZEROS)
+    slices = [slice(*rows) for rows in pairwise(np.unique(np.searchsorted(work, ends)))]
+    slices = slices[:: -(-len(slices) // _MAX_SLICES)]
+    roots = np.sqrt(anchors.document_weights(lengths))[:, None]
+
+    def read(rows: slice) -> Any:
+        return counts[rows].multiply(roots[rows]).tocsr().astype(np.float32)
+
+    gram, frequencies = np.zeros((len(common), len(common))), np.zeros(len(totals))
+    for rows in slices:
+        block = read(rows)
+        dense = block[:, common].toarray()
+        gram += dense.T @ dense
+        frequencies += block.T @ (roots[rows, 0] * lengths[rows])
+    scale = (frequencies > 0) / np.sqrt(np.maximum(frequencies, 1e-30))
+    values, basis = np.linalg.eigh(scale[common, None] * gram * scale[common])
+    noise = np.median(values[:-n_topics]) if len(values) > n_topics else 0
+    values, basis = np.maximum(values[::-1][:n_topics], 0), basis[:, ::-1][:, :n_topics]
+
+    padded = np.zeros((len(totals), basis.shape[1]), np.float32)
+    padded[common] = scale[common, None] * basis
+    vectors = sum(block.T @ (block @ padded) for block in map(read, slices))
+    # Only a word's product with itself holds sampling noise, and the others have no such term.
+    vectors = scale[:, None] * vectors / np.maximum(values - noise, 1e-6 * values[0])
+    vectors[common] = basis
+    candidates = np.isin(np.arange(len(totals)), common) & (frequencies > 0)
+    # Words that the slices missed must not start at zero.
+    frequencies = np.where(frequencies > 0, frequencies / frequencies.sum(), totals / totals.sum())
+    parts: list[Any] = [part.astype(np.float32) for part in (vectors, np.sqrt(values), frequencies)]
+    return WordSpace._make([*parts, candidates & anchors.frequent_words(totals, n_topics)])
 
 
 def embed(counts: Matrix, n_topics: int) -> WordSpace:
     """Locate the words, on the host. Refuses more topics than the counts have dimensions."""
-    rng = np.random.default_rng(0)  # one start for every seed is what makes seeds agree
-    word_totals = counts.sum(0)
     if counts.nnz > _MAX_NON_ZEROS:
-        counts = select(counts, rng.random(counts.shape[0]) < _MAX_NON_ZEROS / counts.nnz)
-    counts = in_memory(counts, "Finding anchor words")
-    size = anchors.subspace_size(n_topics, counts.shape[1])
-    start: Any = rng.standard_normal((counts.shape[1], size), np.float32)
-    space = anchors.embed_words(counts.astype(np.float32), start, n_topics)
+        space = _embed_large(counts, n_topics)
+    else:
+        rng = np.random.default_rng(0)  # one start for every seed is what makes seeds agree
+        size = anchors.subspace_size(n_topics, counts.shape[1])
+        start: Any = rng.standard_normal((counts.shape[1], size), np.float32)
+        whole = in_memory(counts, "Finding anchor words").astype(np.float32)
+        space = anchors.embed_words(whole, start, n_topics)
     rank = int((space.singular_values > 2e-3 * space.singular_values[0]).sum())
     if rank < n_topics:
         raise ValueError(
             f"These documents vary in only {rank} independent way{'s' * (rank != 1)}, so they "
             f"cannot hold {n_topics} topics. Ask for at most {rank}, or give more varied documents."
         )
-    # Words that the sample of documents missed must not start at zero.
-    missed = (space.frequencies == 0) * word_totals / word_totals.sum()
-    return space._replace(frequencies=(space.frequencies + missed).astype(np.float32))
+    return space
 
 
 def group_by_svm(space: WordSpace) -> list[np.ndarray]:
