@@ -17,7 +17,7 @@ from scipy import special
 from studies import DOCS, RESULTS, lda_proportions, replace_table, run_missing
 
 from stmjax.datasets import make_corpus, make_paper_corpus
-from stmjax.pipeline.covariates import draw_covariates, infer_covariates
+from stmjax.pipeline.covariates import draw_covariates, infer_both
 from stmjax.pipeline.regression import fit_intervals
 from stmjax.pipeline.topics import fit_topics
 
@@ -74,7 +74,7 @@ def estimate_covariates(corpus, method, seed):
             return {"draws": fit.covariates[:, order], "split": True}
         if method == "mle":
             given = counts, fit.topics[order], fit.prevalence[order]
-            return {"draws": infer_covariates(*given, method=method, offset=offset)}
+            return {"draws": infer_both(*given, method=method, offset=offset)[1]}
         # The default is not told the covariate: it chooses, as the estimators do.
         draws = fit.draws[..., order]
         alternative = draw_covariates(draws, 0) if fit.has_zeros else None

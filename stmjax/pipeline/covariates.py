@@ -139,7 +139,10 @@ def infer_both(
     method: str,
     offset: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Proportions and covariates from one pass."""
+    """Deterministic proportions, the same in any batch, and the covariates that go with them.
+
+    Empty documents get the prevalence. Offset zero means the paper's covariate.
+    """
     if (recent := _recent.get()) is None:
         return _infer(counts, topics, prevalence, method, offset)
     sketch = counts @ np.random.default_rng(0).random(counts.shape[1])
@@ -170,30 +173,6 @@ def _infer(
     empty = (counts @ known.astype(float))[:, None] == 0
     baseline = log_covariates(np.asarray(prevalence), offset)
     return np.where(empty, prevalence, proportions), np.where(empty, baseline, covariates)
-
-
-def infer_proportions(
-    counts: Matrix,
-    topics: np.ndarray,
-    prevalence: np.ndarray,
-    *,
-    method: str,
-    offset: float,
-) -> np.ndarray:
-    """Deterministic proportions, the same in any batch. Empty documents get the prevalence."""
-    return infer_both(counts, topics, prevalence, method=method, offset=offset)[0]
-
-
-def infer_covariates(
-    counts: Matrix,
-    topics: np.ndarray,
-    prevalence: np.ndarray,
-    *,
-    method: str,
-    offset: float,
-) -> np.ndarray:
-    """The covariates that go with `infer_proportions`. Offset zero means the paper's."""
-    return infer_both(counts, topics, prevalence, method=method, offset=offset)[1]
 
 
 def draw_covariates(draws: np.ndarray, offset: float) -> np.ndarray:
