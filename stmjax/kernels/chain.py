@@ -48,6 +48,8 @@ def start_chain(
     frequencies = normalise(claimed.sum(1, keepdims=True), axis=0)
     softened = ((claimed + _CONCENTRATION) / (1 + _CONCENTRATION / frequencies / tokens)) ** 0.5
 
+    tilt = xp.zeros_like(coef[1:])
+
     def scalar(value: float) -> Array:
         return xp.asarray(value, dtype=dtype)
 
@@ -58,11 +60,14 @@ def start_chain(
         units=tokens,
         words=normalise(softened**2, axis=0),
         concentration=scalar(_CONCENTRATION),
-        prior=Prior(shape.astype(dtype), coef, xp.eye(n_topics, dtype=dtype) / variances),
+        prior=Prior(shape.astype(dtype), coef, xp.eye(n_topics, dtype=dtype) / variances, tilt),
         shape_velocity=xp.zeros(2, dtype=dtype),
         shape_mass=xp.eye(2, dtype=dtype) * (lengths.sum() + 100),
+        tilt_velocity=tilt,
+        tilt_mass=multiply(design.T[1:] ** 2, typical * lengths),
         stiffness=scalar(1),
         step=scalar(0.4),
+        persistence=scalar(0.7),
         log_likelihood=scalar(0),
     )
     return documents, setting, shared

@@ -22,7 +22,8 @@ class Segments:
 
     Every array has one shape whatever the rows' lengths, so one compiled loop serves. Padding has
     count zero, and `rows` is sorted. `racing` says that the device adds to one place in no fixed
-    order, as a GPU does, so that sums must be formed another way to be repeatable.
+    order, as a GPU does, so that sums must be formed another way to be repeatable. `quick` says
+    that only CPU programs with the pipeline's compiler settings will read it.
     """
 
     rows: Int[Array, "tiles segments"]
@@ -30,6 +31,7 @@ class Segments:
     counts: Float[Array, "tiles segments entries"]
     shape: tuple[int, int] = field(metadata={"static": True})
     racing: bool = field(default=False, metadata={"static": True})
+    quick: bool = field(default=False, metadata={"static": True})
 
 
 @jax.tree_util.register_dataclass
@@ -85,6 +87,11 @@ def _sum_segments(counts: Corpus | Segments, term: Callable[..., Any], *factors:
             factor.at[index].get(mode="promise_in_bounds")
             for factor, index in zip(padded, (rows, columns)[-len(padded) :], strict=True)
         ]
+        if segments.quick and 16 < padded[-1].shape[1] < 40:
+            # The clip changes nothing. It makes the copy of a row too long for LLVM to unroll into
+            # scalar moves, which takes a third off the loop.
+            largest = jnp.finfo(padded[-1].dtype).max
+            gathered[-1] = jnp.clip(gathered[-1], -largest, largest)
         return term(tile_counts.astype(padded[-1].dtype), *gathered)
 
     def add_tile(totals: Any, tile: tuple[Array, Array, Array]) -> tuple[Any, None]:

@@ -8,6 +8,9 @@ A document has a Gaussian latent vector z, of about unit variance. With `angle =
 and the proportions are the weights over their sum. One family thus spans the usual priors: a power
 near 0 is the logistic normal, 0.3 to 0.5 is close to a Dirichlet, and 1 or more gives exact zeros.
 The angle keeps the spread nearly independent of the power, so that both are quick to learn.
+
+A control can act in two ways, and the data decide how far it takes each: it shifts the mean of z,
+and it multiplies the weights.
 """
 
 from typing import NamedTuple
@@ -30,6 +33,8 @@ class Prior(NamedTuple):
     """The power and the spread."""
     coef: Float[Array, "columns topics"]
     precision: Float[Array, "topics topics"]
+    tilt: Float[Array, "controls topics"]
+    """The effects of the design's columns after the first on the logarithms of the weights."""
 
 
 class Moments(NamedTuple):
@@ -67,7 +72,14 @@ def log_weights(
     return logs + scaled - clipped, slope * jnp.sin(angle), by_shape
 
 
-def to_proportions(latent: Float[Array, "n topics"], shape: Array) -> Float[Array, "n topics"]:
+def tilts(design: Float[Array, "n columns"], prior: Prior) -> Float[Array, "n topics"]:
+    """What the controls add to the logarithms of the weights."""
+    return einsum("nc,ck->nk", design[:, 1:], prior.tilt)
+
+
+def to_proportions(
+    latent: Float[Array, "n topics"], shape: Array, tilts: Array | float = 0.0
+) -> Float[Array, "n topics"]:
     """The proportions that latent vectors stand for, with exact zeros.
 
     Examples
@@ -79,7 +91,7 @@ def to_proportions(latent: Float[Array, "n topics"], shape: Array) -> Float[Arra
     height = _height(latent, shape)
     present = (height > 0) | (latent == latent.max(1, keepdims=True))
     logs = _log_weight(jnp.maximum(height, 1e-9), shape[0])[0]
-    return jax.nn.softmax(jnp.where(present, logs, -jnp.inf))
+    return jax.nn.softmax(jnp.where(present, logs + tilts, -jnp.inf))
 
 
 def sum_moments(latent: Float[Array, "n topics"], design: Float[Array, "n columns"]) -> Moments:
@@ -92,7 +104,7 @@ def sum_moments(latent: Float[Array, "n topics"], design: Float[Array, "n column
     )
 
 
-def fit_prior(moments: Moments, shape: Array) -> Prior:
+def fit_prior(moments: Moments, shape: Array, tilt: Array) -> Prior:
     """The prior that each document faces once the mean and covariance are integrated out.
 
     The design must have orthonormal columns over the whole corpus. The mean has a flat prior, and
@@ -102,4 +114,4 @@ def fit_prior(moments: Moments, shape: Array) -> Prior:
     scatter = moments.squares - einsum("ck,cl->kl", moments.products, moments.products)
     scatter += (n_topics + 2) * jnp.eye(n_topics, dtype=scatter.dtype)
     freedom = moments.documents - n_columns + n_topics + 2
-    return Prior(shape, moments.products, freedom * jnp.linalg.inv(scatter))
+    return Prior(shape, moments.products, freedom * jnp.linalg.inv(scatter), tilt)

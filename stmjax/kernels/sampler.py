@@ -5,8 +5,8 @@ a half sweeps of EM however long the documents are. Velocities persist from swee
 carries the chain along the slow directions where topics and proportions must move together.
 
 Each document takes one leapfrog step with a Metropolis test (Horowitz, 1991), which is exact given
-the rest. The topics and the prior's shape take one unadjusted Langevin step (Leimkuhler and
-Matthews, 2013). A word's split over topics has a symmetric Dirichlet prior.
+the rest. The topics and the prior's shape and tilt take one unadjusted Langevin step (Leimkuhler
+and Matthews, 2013).
 """
 
 from typing import NamedTuple
@@ -16,14 +16,22 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from stmjax.kernels.corpus import Counts, einsum, likelihood_gradient, normalise
-from stmjax.kernels.prior import SHAPE_RANGE, Moments, Prior, fit_prior, log_weights, sum_moments
+from stmjax.kernels.prior import (
+    SHAPE_RANGE,
+    Moments,
+    Prior,
+    fit_prior,
+    log_weights,
+    sum_moments,
+    tilts,
+)
+from stmjax.kernels.word_prior import match_concentration, split_prior, word_weights
 
 _PERSISTENCE = 0.95  # the share of a velocity that outlives a sweep
 _STEP = 0.5  # in posterior deviations
 _MAX_FORCE = 5.0
 _ACCEPTANCE = 0.88
 _FLOOR = 1e-12
-_SPARSEST = 0.02
 
 
 class Documents(NamedTuple):
@@ -66,9 +74,13 @@ class Shared(NamedTuple):
     prior: Prior
     shape_velocity: Float[Array, " 2"]
     shape_mass: Float[Array, "2 2"]
+    tilt_velocity: Float[Array, "controls topics"]
+    tilt_mass: Float[Array, "controls topics"]
     stiffness: Float[Array, ""]
     """Scales the likelihood's part of the documents' masses."""
     step: Float[Array, ""]
+    persistence: Float[Array, ""]
+    """Starts low, so that friction soon takes the energy of a poor start."""
     log_likelihood: Float[Array, ""]
 
 
@@ -79,6 +91,8 @@ class Evidence(NamedTuple):
     moments: Moments
     shape_force: Float[Array, " 2"]
     shape_curvature: Float[Array, "2 2"]
+    tilt_force: Float[Array, "controls topics"]
+    tilt_curvature: Float[Array, "controls topics"]
     strain: Float[Array, ""]
     """Squared force over mass, which estimates curvature over mass."""
     acceptance: Float[Array, ""]
@@ -90,6 +104,7 @@ class _Point(NamedTuple):
     latent: Array
     proportions: Array
     force: Array
+    surplus: Array
     shape_force: Array
     log_likelihood: Array
     log_density: Array
@@ -97,7 +112,7 @@ class _Point(NamedTuple):
 
 def _evaluate(counts: Counts, latent: Array, setting: Setting, shared: Shared) -> _Point:
     logs, slope, shape_slopes = log_weights(latent, shared.prior.shape)
-    proportions = jax.nn.softmax(logs) + _FLOOR
+    proportions = jax.nn.softmax(logs + tilts(setting.design, shared.prior)) + _FLOOR
     log_likelihood, gradient = likelihood_gradient(counts, proportions, shared.words)
     surplus = proportions * (gradient - setting.lengths)  # tokens claimed, less tokens expected
     deviation = latent - einsum("nc,ck->nk", setting.design, shared.prior.coef)
@@ -106,14 +121,15 @@ def _evaluate(counts: Counts, latent: Array, setting: Setting, shared: Shared) -
         latent,
         proportions,
         surplus * slope - pull,
+        surplus,
         jnp.stack([(surplus * shape_slope).sum(1) for shape_slope in shape_slopes], axis=1),
         log_likelihood,
         log_likelihood - (pull * deviation).sum(1) / 2,
     )
 
 
-def _refresh(velocity: Array, noise: Array) -> Array:
-    return _PERSISTENCE * velocity + (1 - _PERSISTENCE**2) ** 0.5 * noise
+def _refresh(velocity: Array, noise: Array, persistence: Array) -> Array:
+    return persistence * velocity + jnp.sqrt(1 - persistence**2) * noise
 
 
 def _limit(force: Array) -> Array:
@@ -134,7 +150,7 @@ def move_documents(
     def noise(number: Array) -> Array:
         return jax.random.normal(jax.random.fold_in(shared.key, number), (n_topics,), scale.dtype)
 
-    start = _refresh(documents.velocity, jax.vmap(noise)(setting.numbers))
+    start = _refresh(documents.velocity, jax.vmap(noise)(setting.numbers), shared.persistence)
     here = _evaluate(counts, documents.latent, setting, shared)
     halfway = start + step / 2 * _limit(here.force * scale)
     there = _evaluate(counts, here.latent + step * scale * halfway, setting, shared)
@@ -158,6 +174,8 @@ def move_documents(
         sum_moments(point.latent, setting.design),
         point.shape_force.sum(0),
         einsum("na,nb->ab", point.shape_force, point.shape_force),
+        einsum("nc,nk->ck", setting.design[:, 1:], point.surplus),
+        einsum("nc,nk->ck", setting.design[:, 1:] ** 2, point.surplus**2),
         (real * (_limit(here.force * scale) ** 2).mean(1)).sum(),
         (real & accept).sum(dtype=scale.dtype),
         point.log_likelihood.sum(),
@@ -165,41 +183,29 @@ def move_documents(
     )
 
 
-def _langevin(velocity: Array, force: Array, noise: Array) -> tuple[Array, Array]:
+def _langevin(shared: Shared, velocity: Array, force: Array, noise: Array) -> tuple[Array, Array]:
     """The change in position and the new velocity, all in standard units."""
     kicked = _limit(velocity + _STEP * force)
-    refreshed = _refresh(kicked, noise)
+    refreshed = _refresh(kicked, noise, shared.persistence)
     return _STEP / 2 * (kicked + refreshed), refreshed
 
 
-def word_weights(roots: Float[Array, "words topics"], units: Array) -> Array:
-    """A word's expected count in a topic is `softplus(root)^2`; its weight is that over the unit.
-
-    Large counts move by their square root, where the curvature is constant, and small ones by their
-    logarithm, where the prior is smooth. So one step length suits every entry, however it changes.
-    """
-    return jax.nn.softplus(roots) ** 2 / units
-
-
 def _move_words(shared: Shared, word_gradient: Array, noise: Array) -> Shared:
-    n_topics = len(shared.units)
     claimed = shared.words * word_gradient
     tokens = claimed.sum(0)
     weights = word_weights(shared.roots, shared.units)
     split = normalise(weights)
     # In the log-weights; then by the chain rule, with the Jacobian, in the roots.
-    force = claimed - tokens * shared.words + shared.concentration * (1 - n_topics * split)
+    pull, anchor = split_prior(split, shared.concentration)
+    force = claimed - tokens * shared.words + pull
     rising = jax.nn.sigmoid(shared.roots)
     force = (2 * force - 1) * rising / jax.nn.softplus(shared.roots) + 1 - rising
     growth = jnp.maximum(tokens / (weights.sum(0) * shared.units), 1)
     scale = jax.lax.rsqrt(4 * growth + 2 * shared.concentration)
-    change, velocity = _langevin(shared.root_velocity, force * scale, noise)
+    change, velocity = _langevin(shared, shared.root_velocity, force * scale, noise)
     roots = jnp.maximum(shared.roots + scale * change, -15)
 
-    # Match the splits' second moment, on the words that are frequent enough to show theirs.
-    trust = normalise(1 / (1 + 50 / claimed.sum(1)), axis=0)
-    purity = (trust * (split**2).sum(1)).sum()
-    matched = jnp.clip((1 - purity) / jnp.maximum(n_topics * purity - 1, 1e-6), _SPARSEST, 5)
+    matched = match_concentration(split, anchor, claimed.sum(1))
     return shared._replace(
         roots=roots,
         root_velocity=velocity,
@@ -208,17 +214,28 @@ def _move_words(shared: Shared, word_gradient: Array, noise: Array) -> Shared:
     )
 
 
+def _move_tilt(shared: Shared, evidence: Evidence, noise: Array) -> Shared:
+    # Under the tilt's own prior, all controls together move a log-weight by about one.
+    precision = len(noise) / evidence.moments.documents
+    mass = shared.tilt_mass + 0.05 * (evidence.tilt_curvature + precision - shared.tilt_mass)
+    force, scale = evidence.tilt_force - precision * shared.prior.tilt, jax.lax.rsqrt(mass)
+    change, velocity = _langevin(shared, shared.tilt_velocity, force * scale, noise)
+    prior = shared.prior._replace(tilt=shared.prior.tilt + scale * change)
+    return shared._replace(prior=prior, tilt_velocity=velocity, tilt_mass=mass)
+
+
 def _move_prior(shared: Shared, evidence: Evidence, noise: Array) -> Shared:
     curvature = evidence.shape_curvature + 100 * jnp.eye(2, dtype=noise.dtype)
     mass = shared.shape_mass + 0.05 * (curvature - shared.shape_mass)
     whiten = jnp.linalg.inv(jnp.linalg.cholesky(mass))
     force = (whiten * evidence.shape_force).sum(1)
-    change, velocity = _langevin(shared.shape_velocity, force, noise)
+    change, velocity = _langevin(shared, shared.shape_velocity, force, noise)
     shape = shared.prior.shape + (whiten.T * change).sum(1)
     lowest, highest = jnp.asarray(SHAPE_RANGE, shape.dtype)
     inside = ((shape > lowest) & (shape < highest)).all() & (shape.prod() < 3)
+    shape = jnp.where(inside, shape, shared.prior.shape)
     return shared._replace(
-        prior=fit_prior(evidence.moments, jnp.where(inside, shape, shared.prior.shape)),
+        prior=fit_prior(evidence.moments, shape, shared.prior.tilt),
         shape_velocity=jnp.where(inside, velocity, -velocity),
         shape_mass=mass,
     )
@@ -228,9 +245,11 @@ def move_shared(shared: Shared, evidence: Evidence) -> Shared:
     """Move the topics and the priors, and keep the documents' steps at the right length."""
     noise_key, key = jax.random.split(jax.random.fold_in(shared.key, 2**32 - 1))
     # A velocity sums some twenty draws, so uniform ones serve, and cost less than normal ones.
-    size = shared.words.size
+    (n_words, n_topics), size = shared.words.shape, shared.words.size + shared.prior.tilt.size
     noise = jax.random.uniform(noise_key, (size + 2,), shared.words.dtype, -(3**0.5), 3**0.5)
-    shared = _move_words(shared, evidence.word_gradient, noise[:size].reshape(shared.words.shape))
+    by_topic = noise[:size].reshape(-1, n_topics)
+    shared = _move_words(shared, evidence.word_gradient, by_topic[:n_words])
+    shared = _move_tilt(shared, evidence, by_topic[n_words:])
     shared = _move_prior(shared, evidence, noise[size:])
 
     n_documents = evidence.moments.documents
@@ -241,5 +260,6 @@ def move_shared(shared: Shared, evidence: Evidence) -> Shared:
         key=key,
         stiffness=jnp.clip(shared.stiffness * jnp.exp(rate * strain), 1e-3, 1e3),
         step=jnp.clip(shared.step * jnp.exp(2 * rate * shortfall), 0.05, 1),
+        persistence=shared.persistence + 0.015 * (_PERSISTENCE - shared.persistence),
         log_likelihood=evidence.log_likelihood / evidence.tokens,
     )

@@ -30,7 +30,10 @@ class Refinement(NamedTuple):
 
     words: Factor
     smoothing: Float[Array, " 2"]
-    """Tokens added to each topic's expected count, in a document and in a word."""
+    """Tokens added to each topic's expected count, in a document and in a word.
+
+    The first may be negative: up to so many are then taken away, and small counts stay positive.
+    """
     momentum: Float[Array, ""]
     log_likelihood: Float[Array, ""]
     """Per token."""
@@ -66,14 +69,22 @@ def start_refinement(
 
 
 def refine_documents(
-    counts: Counts, documents: Factor, shared: Refinement
+    counts: Counts,
+    documents: Factor,
+    shared: Refinement,
+    heard: Float[Array, "rows 1"] | float = 1.0,
 ) -> tuple[Factor, Evidence]:
-    """Move the proportions, then gather what the words need for their move."""
+    """Move the proportions, then gather what the words need for their move.
+
+    The words learn nothing from a document where `heard` is zero.
+    """
     values, gradient = likelihood_gradient(counts, documents.ahead, shared.words.ahead)
     expected = documents.ahead * gradient
-    log_prior = shared.smoothing[0] * jnp.log(documents.ahead).sum()
-    documents = _advance(documents, expected + shared.smoothing[0], shared.momentum, axis=1)
-    _, word_gradient = likelihood_gradient(counts.T, shared.words.ahead, documents.ahead)
+    added, taken = jnp.maximum(shared.smoothing[0], 0), jnp.maximum(-shared.smoothing[0], 0)
+    log_prior = added * jnp.log(documents.ahead).sum()
+    smoothed = expected * (1 - taken / (expected + 2 * taken + _FLOOR)) + added
+    documents = _advance(documents, smoothed, shared.momentum, axis=1)
+    _, word_gradient = likelihood_gradient(counts.T, shared.words.ahead, heard * documents.ahead)
     return documents, Evidence(word_gradient, values.sum(), log_prior, expected.sum())
 
 

@@ -4,9 +4,11 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from stmjax.kernels import anchors
 from stmjax.kernels.anchors import WordSpace
+from stmjax.pipeline.parallel import one_blas_thread, parallel_sum
 from stmjax.pipeline.streaming import Matrix, in_memory
 
 _ALIGNED = 0.95  # a cosine
@@ -33,20 +35,22 @@ def _embed_large(counts: Matrix, n_topics: int) -> WordSpace:
     def read(rows: slice) -> Any:
         return counts[rows].multiply(roots[rows]).tocsr().astype(np.float32)
 
-    gram, frequencies = np.zeros((len(common), len(common))), np.zeros(len(totals))
-    for rows in slices:
+    def moments(rows: slice) -> tuple[np.ndarray, np.ndarray]:
         block = read(rows)
         dense = block[:, common].toarray()
-        gram += dense.T @ dense
-        frequencies += block.T @ (roots[rows, 0] * lengths[rows])
+        return dense.T @ dense, block.T @ (roots[rows, 0] * lengths[rows])
+
+    gram, frequencies = one_blas_thread(parallel_sum)(moments, slices)
     scale = (frequencies > 0) / np.sqrt(np.maximum(frequencies, 1e-30))
-    values, basis = np.linalg.eigh(scale[common, None] * gram * scale[common])
-    noise = np.median(values[:-n_topics]) if len(values) > n_topics else 0
-    values, basis = np.maximum(values[::-1][:n_topics], 0), basis[:, ::-1][:, :n_topics]
+    gram *= scale[common, None] * scale[common]
+    n_spare = max(len(common) - n_topics, 0)
+    values, basis = linalg.eigh(gram, subset_by_index=(n_spare, len(common) - 1))
+    noise = (np.trace(gram) - values.sum()) / n_spare if n_spare else 0
+    values, basis = np.maximum(values[::-1], 0), basis[:, ::-1]
 
     padded = np.zeros((len(totals), basis.shape[1]), np.float32)
     padded[common] = scale[common, None] * basis
-    vectors = sum(block.T @ (block @ padded) for block in map(read, slices))
+    (vectors,) = parallel_sum(lambda rows: ((block := read(rows)).T @ (block @ padded),), slices)
     # Only a word's product with itself holds sampling noise, and the others have no such term.
     vectors = scale[:, None] * vectors / np.maximum(values - noise, 1e-6 * values[0])
     vectors[common] = basis

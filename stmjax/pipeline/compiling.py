@@ -8,8 +8,12 @@ import jax
 
 from stmjax.pipeline.packing import on_cpu
 
-# XLA's older CPU code generator compiles our loops in half the time, and they run no slower.
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
+_CPU_OPTIONS: dict[str, Any] = {
+    # XLA's older CPU code generator compiles our loops in half the time, and they run no slower.
+    "xla_cpu_use_fusion_emitters": False,
+    # Level 3 unrolls the copy of a gathered row into scalar moves: twice as slow at 50 topics.
+    "xla_backend_optimization_level": 2,
+}
 
 
 @cache

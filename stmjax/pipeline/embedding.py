@@ -13,7 +13,7 @@ from scipy import sparse
 from stmjax.kernels.corpus import Corpus
 from stmjax.kernels.embedding import EmbeddingState, fit_embedding, start_embedding
 from stmjax.pipeline.compiling import quick_jit
-from stmjax.pipeline.packing import on_cpu, pack_corpus
+from stmjax.pipeline.packing import on_cpu, pack_both_ways
 from stmjax.pipeline.progress import progress
 from stmjax.solvers import SolverInfo
 
@@ -79,7 +79,7 @@ def embed(
     verbose: bool | None = None,
 ) -> EmbeddingFit:
     """Fit counts of contexts by words. A context or word without counts gets a zero vector."""
-    corpus, state = pack_corpus(counts), _start(seed, counts.shape, n_components)
+    corpus, state = pack_both_ways(counts), _start(seed, counts.shape, n_components)
     tile = max(8, (1 << (20 if on_cpu() else 27)) >> counts.shape[1].bit_length())
     n_iter, converged, loss = 0, False, np.inf
     with progress("Embedding words", max_iter, verbose) as advance:

@@ -48,10 +48,11 @@ def pack_rows(
     length: int = SEGMENT_LENGTH,
     tile: int | None = None,
     dtype: DTypeLike = np.float32,
+    quick: bool = True,
 ) -> Segments:
     """Cut rows into segments on the host, padded to `n_rows` rows and at least `n_segments`.
 
-    A tile holds at most `tile` segments.
+    A tile holds at most `tile` segments. With `quick`, `quick_jit` compiles all that reads them.
     """
     tile = min(tile_size(), tile or n_segments, n_segments)
     n_segments = -(-n_segments // tile) * tile
@@ -74,6 +75,7 @@ def pack_rows(
         counts.reshape(-1, tile, length),  # type: ignore[arg-type]
         (n_rows, matrix.shape[1]),
         racing=not on_cpu(),
+        quick=quick and on_cpu(),
     )
 
 
@@ -93,12 +95,17 @@ def pack_corpus(counts: Any, *, dtype: DTypeLike = np.float32) -> Corpus:
     """
     matrix = sparse.csr_array(counts)
     matrix.check_format()  # JAX would clip an index that is out of range, in silence
+    return pack_both_ways(matrix, dtype=dtype, quick=False)
+
+
+def pack_both_ways(matrix: sparse.csr_array, **options: Any) -> Corpus:
+    """Pack by document and by word, on the device, with the options of `pack_rows`."""
     sides = []
     for side in (matrix, matrix.T.tocsr()):
         row_lengths = np.diff(side.indptr)
         length = choose_length(row_lengths)
         n_segments = round_up(int(count_segments(row_lengths, length).sum()))
         sides.append(
-            pack_rows(side, n_rows=side.shape[0], n_segments=n_segments, length=length, dtype=dtype)
+            pack_rows(side, n_rows=side.shape[0], n_segments=n_segments, length=length, **options)
         )
     return jax.device_put(Corpus(*sides))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from stmjax.kernels.corpus import Counts
 from stmjax.kernels.topics import (
     Evidence,
     Factor,
@@ -17,11 +18,21 @@ from stmjax.kernels.topics import (
 from stmjax.pipeline.checkpoint import Checkpoint
 from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.devices import add_up, from_leader
+from stmjax.pipeline.probe import FEWEST_DOCUMENTS, Probe
 from stmjax.pipeline.progress import progress
 from stmjax.pipeline.shards import Shards
 from stmjax.pipeline.streaming import Matrix
 
-_refine_documents = quick_jit(refine_documents)
+_PROBED_SWEEPS = 3, 6, 9, 12
+_CLEAR_FALL = 5e-4  # in the probe's log-likelihood a token
+_SPARSE_SMOOTHING = -0.3
+
+
+@quick_jit
+def _refine_documents(
+    counts: Counts, documents: Factor, heard: Any, shared: Refinement
+) -> tuple[Factor, Evidence]:
+    return refine_documents(counts, documents, shared, heard)
 
 
 @quick_jit
@@ -55,9 +66,37 @@ def _begin(shards: Shards, start: Callable[[], np.ndarray], blank: Refinement, e
         _refine_words(blank, [Evidence(blank.words.value, *[blank.gain] * 3)] * len(shards))
         return topics
 
-    tasks = find_start, lambda: shards.call(_refine_documents, 0, even, blank)
+    heard = np.ones((shards.n_rows, 1), np.float32)
+    tasks = find_start, lambda: shards.call(_refine_documents, 0, even, heard, blank)
     topics = shards.run(lambda task: task(), tasks)[0]
     return start_refinement(from_leader(lambda: topics), _smoothing(shards.counts, len(topics)))
+
+
+class _Watch:
+    """Keeps a probe from the first sweeps, and turns the smoothing round if its score falls."""
+
+    def __init__(self, shards: Shards) -> None:
+        heard = np.ones((shards.counts.shape[0], 1), np.float32)
+        self.everyone = self.others = shards.split(heard)
+        self.score, self.probe = -np.inf, None
+        if len(heard) >= FEWEST_DOCUMENTS:
+            self.probe = Probe(shards.counts)
+            heard[self.probe.rows] = 0
+            self.others = shards.split(heard)
+
+    def heard(self, n_sweeps: int, max_iter: int) -> list[Any]:
+        """Each shard's documents that count in the next sweep. The last sweeps hear them all."""
+        return self.others if n_sweeps < min(_PROBED_SWEEPS[-1], max_iter - 3) else self.everyone
+
+    def check(self, shared: Refinement, n_sweeps: int) -> Refinement:
+        """The state to go on from, after so many sweeps."""
+        if self.probe is None or n_sweeps not in _PROBED_SWEEPS or shared.smoothing[0] < 0:
+            return shared
+        before, self.score = self.score, self.probe.score(np.asarray(shared.words.value, float).T)
+        if self.score > before - _CLEAR_FALL:
+            return shared
+        smoothing: Any = np.array([_SPARSE_SMOOTHING, shared.smoothing[1]], np.float32)
+        return shared._replace(smoothing=smoothing)
 
 
 def refine(
@@ -76,12 +115,15 @@ def refine(
     ones: Any = np.ones((n_topics, shards.counts.shape[1]), np.float32)
     even, shared = Factor(shares, shares), start_refinement(ones)
 
-    def snapshot() -> tuple[Factor, Refinement, np.ndarray]:
-        return shards.join(documents), shared, np.array(history)
+    watch = _Watch(shards)
+
+    def snapshot() -> tuple[Factor, Refinement, np.ndarray, float]:
+        return shards.join(documents), shared, np.array(history), watch.score
 
     with progress("Fitting topics", None, verbose) as advance:
-        if saved := checkpoint.restore("refinement", (even, shared, 0)):
+        if saved := checkpoint.restore("refinement", (even, shared, 0, 0)):
             documents, shared, history = shards.split(saved[0], 1), saved[1], list(saved[2])
+            watch.score = float(saved[3])
         else:
             documents, shared, history = (
                 [even] * len(shards),
@@ -89,9 +131,11 @@ def refine(
                 [],
             )
         while len(history) < max_iter and float(shared.gain) > tol:
-            documents, evidence = shards.sweep(_refine_documents, [documents], shared)
+            by_shard = documents, watch.heard(len(history), max_iter)
+            documents, evidence = shards.sweep(_refine_documents, by_shard, shared)
             shared = _refine_words(shared, evidence)
             history.append(float(shared.log_likelihood))
+            shared = watch.check(shared, len(history))
             checkpoint.offer("refinement", snapshot)
             advance()
         checkpoint.offer("refinement", snapshot, now=True)

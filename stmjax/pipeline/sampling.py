@@ -1,15 +1,17 @@
 """Run the posterior sampler over shards: tune, draw, and go on while the chain has not settled."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Array
 from scipy import linalg
 
 from stmjax.kernels.chain import WINDOW, split_rhat, start_chain, tune_documents
-from stmjax.kernels.prior import to_proportions
-from stmjax.kernels.sampler import Evidence, Shared, move_documents, move_shared
+from stmjax.kernels.prior import Prior, tilts, to_proportions
+from stmjax.kernels.sampler import Documents, Evidence, Setting, Shared, move_documents, move_shared
 from stmjax.pipeline.checkpoint import Checkpoint
 from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.devices import add_up, from_leader
@@ -24,8 +26,13 @@ _TUNING_WINDOWS = 4
 _SWEEPS = 500
 _DRAW_BUDGET = 2**25  # numbers
 
-_move_documents = jax.jit(move_documents)  # runs for long enough to repay the slower compiler
-_to_proportions = quick_jit(to_proportions)
+_move_documents = quick_jit(move_documents)
+_shapes = partial(jax.eval_shape, move_documents)
+
+
+@quick_jit
+def _to_proportions(documents: Documents, setting: Setting, prior: Prior) -> Array:
+    return to_proportions(documents.latent, prior.shape, tilts(setting.design, prior))
 
 
 @quick_jit
@@ -108,7 +115,7 @@ class _Chain:
     def compile(self) -> None:
         """Compile a sweep's two halves side by side."""
         own = self.documents[0], self.settings[0], self.shared
-        shapes = self.shards.call(_move_documents.eval_shape, 0, *own)[1]
+        shapes = self.shards.call(_shapes, 0, *own)[1]
         evidence = [jax.tree.map(lambda x: np.ones(x.shape, x.dtype), shapes)] * len(self.shards)
         tasks = (
             lambda: self.shards.call(_move_documents, 0, *own),
@@ -124,10 +131,8 @@ class _Chain:
             self.shared = _move_shared(self.shared, evidence)
             self.history.append(np.float32(self.shared.log_likelihood))
             advance()
-        shape = np.asarray(self.shared.prior.shape)
-        return self.shards.join(
-            self.shards.run(lambda own: _to_proportions(own.latent, shape), self.documents)
-        )
+        convert = partial(_to_proportions, prior=jax.device_get(self.shared.prior))
+        return self.shards.join(self.shards.run(convert, self.documents, self.settings))
 
     def run(self, stage: _Stage, seed: int, checkpoint: Checkpoint, advance: Any) -> None:
         """Finish the current stage. Tuning sums its draws in the first slot."""

@@ -16,7 +16,7 @@ from stmjax.kernels.families import POISSON
 from stmjax.kernels.glm import cross_validate_glm
 from stmjax.pipeline import quality
 from stmjax.pipeline.compiling import quick_jit
-from stmjax.pipeline.packing import pack_corpus
+from stmjax.pipeline.packing import pack_both_ways
 from stmjax.pipeline.parallel import parallel_map
 from stmjax.pipeline.progress import progress
 from stmjax.pipeline.regression import Sample
@@ -131,7 +131,7 @@ class _Completion:
         self.samples = [_keep(sample, _draw_rows(sample.rows, counts, rng)) for sample in samples]
         self.labelled = np.unique(np.concatenate([rows[:0], *(s.rows for s in self.samples)]))
         others = sparse.vstack([shown, _take(counts, self.labelled)[:, words]], format="csr")
-        self.packed = pack_corpus(self.training), pack_corpus(others).by_document
+        self.packed = pack_both_ways(self.training), pack_both_ways(others).by_document
         frequencies = self.training.sum(0) + 0.5
         self.baseline = self._score(frequencies[self.hidden.col] / frequencies.sum())
         self.spaces: dict[int, anchors.WordSpace] = {}

@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from stmjax.kernels.families import Family
-from stmjax.pipeline.parallel import parallel_map
+from stmjax.pipeline.parallel import one_blas_thread, parallel_map
 from stmjax.pipeline.regression.debiasing import Fit, debias_sample
 from stmjax.pipeline.regression.draws import Draws
 from stmjax.pipeline.regression.intervals import Intervals
@@ -16,9 +15,6 @@ from stmjax.pipeline.regression.sample import Sample, make_sample
 from stmjax.pipeline.regression.variance import make_intervals
 
 _CLEARLY_BETTER = 1.645  # standard errors of the difference in fit
-
-# Responses and folds already have a thread a core, and BLAS's own threads would spin against them.
-one_blas_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
 def _fits_clearly_better(sample: Sample, challenger: Fit, incumbent: Fit) -> bool:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from stmjax.io.memory import release_memory
-from stmjax.pipeline.parallel import parallel_map
+from stmjax.pipeline.parallel import one_blas_thread, parallel_map
 from stmjax.pipeline.progress import progress
 from stmjax.pipeline.regression.draws import Draws
-from stmjax.pipeline.regression.inference import infer, one_blas_thread
+from stmjax.pipeline.regression.inference import infer
 from stmjax.pipeline.regression.intervals import Intervals
 from stmjax.pipeline.regression.lasso import Lasso, search_path
 from stmjax.pipeline.regression.sample import Sample
