@@ -9,7 +9,9 @@ from stmjax import SupervisedTopicRegressor, kernels
 from stmjax.datasets import make_corpus, make_paper_corpus
 from stmjax.kernels import sampler
 from stmjax.kernels.chain import start_chain
+from stmjax.kernels.noise import normal_by_row
 from stmjax.kernels.prior import Prior, log_weights, to_proportions
+from stmjax.kernels.word_prior import split_prior
 from stmjax.pipeline import sampling
 from stmjax.pipeline.covariates import draw_covariates
 from stmjax.pipeline.regression import fit_intervals
@@ -19,6 +21,7 @@ from stmjax.pipeline.topics import fit_topics
 TOPICS = np.array([[0.6, 0.3, 0.1, 0.0], [0.1, 0.6, 0.2, 0.1], [0.1, 0.1, 0.2, 0.6]], np.float32)
 MEAN = np.array([0.3, 0.0, -0.4], np.float32)
 COVARIANCE = np.array([[1.0, 0.4, -0.2], [0.4, 0.8, 0.0], [-0.2, 0.0, 1.2]], np.float32)
+TILT = np.array([0.5, -0.7, 0.0], np.float32)
 
 
 def brute_force(row, power, spread):
@@ -26,6 +29,7 @@ def brute_force(row, power, spread):
     latent = stats.qmc.MultivariateNormalQMC(MEAN, COVARIANCE, rng=0).random(2**19)
     height = np.cos(power * spread) + np.sin(power * spread) * latent
     weights = np.expm1(np.log1p(0.01 * np.logaddexp(0, height / 0.01) / 0.04) / power)
+    weights *= np.exp(TILT)
     proportions = weights / weights.sum(1, keepdims=True)
     return latent, special.softmax(np.log(proportions @ TOPICS + 1e-300) @ row)
 
@@ -46,20 +50,52 @@ def test_the_sampler_matches_a_brute_force_posterior(shape, row):
     lengths, even = counts.sum(1, keepdims=True), np.full((400, 3), 1 / 3, np.float32)
     ones = np.ones_like(lengths)
     documents, setting, shared = start_chain(jax.random.key(0), TOPICS, even, lengths, ones / 20)
-    prior = Prior(np.float32(shape), MEAN[None], np.linalg.inv(COVARIANCE))
-    fixed = setting._replace(design=ones), shared._replace(words=TOPICS.T, prior=prior)
+    prior = Prior(
+        np.float32(shape), np.stack([MEAN / 2] * 2), np.linalg.inv(COVARIANCE), TILT[None]
+    )
+    shared = shared._replace(words=TOPICS.T, prior=prior, persistence=np.float32(0.95))
+    fixed = setting._replace(design=np.hstack([ones, ones])), shared
     draws = np.asarray(run_documents(counts, documents, *fixed), float).reshape(-1, 3)
 
     latent, mass = brute_force(np.array(row), *shape)
     assert_allclose(draws.mean(0), mass @ latent, atol=0.02)
     assert_allclose(np.cov(draws.T), np.cov(latent.T, aweights=mass), atol=0.02)
-    found, exact = (np.asarray(jax.jit(to_proportions)(z, prior.shape)) for z in (draws, latent))
+    found, exact = (
+        np.asarray(jax.jit(to_proportions)(z, prior.shape, TILT)) for z in (draws, latent)
+    )
     assert_allclose(found.mean(0), mass @ exact, atol=0.005)
     assert_allclose((found == 0).mean(0), mass @ (exact == 0), atol=0.02)
 
 
-def test_the_topics_step_matches_their_dirichlet_posterior():
-    """With pure documents, each word's split over equal topics has a known law."""
+def test_a_documents_noise_is_normal_and_its_own():
+    key, numbers = jax.random.key(3), np.arange(40_000)
+    noise = np.asarray(normal_by_row(key, numbers, 5))
+    assert stats.kstest(noise.ravel(), "norm").pvalue > 0.001
+    others = np.hstack([noise, np.roll(noise, 1, 0), normal_by_row(jax.random.key(4), numbers, 5)])
+    assert_allclose(np.cov(others.T), np.eye(15), atol=0.03)
+    assert (normal_by_row(key, numbers[[7, 2]], 5) == noise[[7, 2]]).all()
+
+
+def log_split_prior(split, concentration):
+    """The log-weights' density as the manual states it: a Dirichlet with the anchors' tail."""
+    n_topics = split.shape[-1]
+    stray, exponent = 1 - split.max(-1) + 1e-4, (n_topics - 1) * concentration
+    tail = 0.01 / n_topics * special.beta(exponent, concentration) * stray**-exponent
+    return concentration * np.log(split).sum(-1) + np.log1p(tail)
+
+
+@pytest.mark.parametrize("concentration", [0.05, 0.4, 3.0])
+def test_the_split_priors_force_is_its_gradient(x64, concentration):
+    logs = np.random.default_rng(0).normal(size=(50, 1, 6)) * np.linspace(0.1, 8, 50)[:, None, None]
+    force, anchor = split_prior(special.softmax(logs[:, 0], 1), concentration)
+    up, down = (special.softmax(logs + step * np.eye(6), 2) for step in (1e-5, -1e-5))
+    difference = log_split_prior(up, concentration) - log_split_prior(down, concentration)
+    assert_allclose(force, difference / 2e-5, atol=1e-5)
+    assert anchor[0] < 0.1
+
+
+def test_the_topics_step_matches_their_posterior():
+    """With pure documents, each word's split over equal topics has a law on one line."""
     tokens = np.tile(np.float32([[0, 1], [1, 0], [2, 30], [30, 2]]), (500, 1))
     start = np.float32(tokens.T + 1) / (tokens.T + 1).sum(1, keepdims=True)
     lengths = np.full((2, 1), tokens.sum() / 2, np.float32)
@@ -67,16 +103,17 @@ def test_the_topics_step_matches_their_dirichlet_posterior():
 
     def sweep(shared, key):
         noise = jax.random.normal(key, tokens.shape)
-        shared = shared._replace(concentration=jnp.float32(0.5))
+        shared = shared._replace(concentration=jnp.float32(0.5), persistence=jnp.float32(0.95))
         shared = sampler._move_words(shared, tokens / shared.words, noise)
         return shared, shared.words[:, 0] / shared.words.sum(1)
 
     keys = jax.random.split(jax.random.key(1), 1000)
     splits = np.asarray(jax.lax.scan(sweep, shared, keys)[1][200:]).reshape(-1, 4)
-    first, second = (tokens[:4] + 0.5).T
-    mean = first / (first + second)
+    grid = special.expit(np.linspace(-30, 30, 6001)[:, None] * [1, -1])
+    mass = special.softmax(tokens[:4] @ np.log(grid).T + log_split_prior(grid, 0.5), 1)
+    mean = mass @ grid[:, 0]
     assert_allclose(splits.mean(0), mean, atol=0.01)
-    assert_allclose(splits.var(0), mean * (1 - mean) / (first + second + 1), rtol=0.1)
+    assert_allclose(splits.var(0), mass @ grid[:, 0] ** 2 - mean**2, rtol=0.1)
 
 
 @pytest.mark.parametrize("shape", [(0.03, 2.0), (0.5, 1.5), (2.0, 0.9)], ids=str)
@@ -116,6 +153,32 @@ def test_intervals_cover_where_estimated_proportions_would_not():
     assert not fit.has_zeros
     assert coverage(draws) > 0.88
     assert coverage(draws[-1]) < 0.7
+
+
+def test_a_controls_effect_on_the_proportions_is_not_overstated(monkeypatch):
+    """Whatever of it the draws miss or add ends up in the control's own coefficient."""
+    corpus, states = make_corpus(control_effect=0.5, random_state=7), []
+    mixing = sampling._Chain.mixing
+    monkeypatch.setattr(sampling._Chain, "mixing", lambda c: states.append(c.shared) or mixing(c))
+    counts, control = corpus.counts.astype(float), corpus.control[:, None]
+    fit = fit_topics(counts, 10, method="posterior", controls=control)
+    draws = draw_covariates(fit.draws[..., corpus.match(fit.topics)], 0.02)
+    along_the_control = corpus.covariates() @ (-1.0) ** np.arange(10) / 10
+    (intervals,) = fit_intervals(draws, along_the_control, controls=control)
+    assert abs(intervals.estimate[-1]) < 0.015
+    # The corpus's words are Gamma(0.3); counted with them, its anchors would pull this to 0.22.
+    assert 0.26 < states[-1].concentration < 0.4
+
+
+def test_counts_take_the_covariate_that_made_them():
+    corpus, rng = make_paper_corpus(random_state=7), np.random.default_rng(7)
+    fit = fit_topics(corpus.counts.astype(float), 10, method="posterior")
+    coef = np.array([rng.permutation(corpus.coef) / 2 for _ in range(12)])
+    x = np.stack([corpus.covariates(0)] * 10 + [corpus.covariates()] * 2)
+    y = rng.poisson(np.exp(np.einsum("rik,rk->ir", x - x.mean(1, keepdims=True), coef)))
+    smooth, papers = (draw_covariates(fit.draws, offset) for offset in (0.02, 0))
+    fits = fit_intervals(smooth, y, family="poisson", alternative=papers)
+    assert [intervals.uses_alternative for intervals in fits] == [True] * 10 + [False] * 2
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from sklearn.decomposition import NMF
 
 from stmjax import kernels, pack_corpus
 from stmjax.datasets import make_corpus, make_paper_corpus
-from stmjax.pipeline import anchors
+from stmjax.pipeline import anchors, checkpoint, refinement
 from stmjax.pipeline.anchors import embed, find_groups
 from stmjax.pipeline.topics import fit_topics
 
@@ -96,6 +96,47 @@ def test_a_large_corpus_places_its_rare_words_by_its_frequent_ones(monkeypatch):
     monkeypatch.setattr(anchors, "_MAX_NON_ZEROS", counts.nnz // 2)
     monkeypatch.setattr(anchors, "_GRAM_WORDS", 300)
     assert error(corpus, anchors.start_topics(counts, 4, "projection")) < 1.2 * whole < 0.4
+
+
+@pytest.fixture(scope="module")
+def short():
+    return make_corpus(20_000, 1500, 10, n_tokens=30, random_state=0)
+
+
+def test_many_short_documents_are_kept_from_sharpening_the_topics(short, monkeypatch):
+    def mean_error():
+        topics = fit_topics(short.counts.astype(float), 10, method="mle").topics
+        return abs(topics[short.match(topics)] - short.topics).sum(1).mean()
+
+    watched = mean_error()
+    monkeypatch.setattr(refinement, "FEWEST_DOCUMENTS", np.inf)
+    assert watched < 0.85 * mean_error()
+
+
+def test_a_fit_stopped_between_the_probes_scores_resumes_alike(short, monkeypatch, tmp_path):
+    counts, score, calls = short.counts.astype(float), refinement.Probe.score, []
+
+    def fail_at_the_second(*arguments):
+        calls.append(None)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        return score(*arguments)
+
+    monkeypatch.setattr(refinement.Probe, "score", fail_at_the_second)
+    monkeypatch.setattr(checkpoint.Checkpoint, "due", property(lambda _: 0, lambda *_: None), False)
+    with pytest.raises(KeyboardInterrupt):
+        fit_topics(counts, 10, method="mle", checkpoint=tmp_path / "state")
+    resumed = fit_topics(counts, 10, method="mle", checkpoint=tmp_path / "state")
+    assert len(calls) == 3
+    assert (resumed.topics == fit_topics(counts, 10, method="mle").topics).all()
+
+
+@pytest.mark.parametrize("stop", [{}, {"max_iter": 5}, {"tol": 0.1}], ids=str)
+def test_the_probes_documents_are_heard_in_the_end(short, stop):
+    own_word = sparse.csr_array(([500.0], ([0], [0])), shape=(20_000, 1))
+    counts = sparse.hstack([short.counts, own_word], format="csr")
+    fit = fit_topics(counts, 10, method="mle", **stop)
+    assert fit.topics[:, -1].sum() > 0.5 * 500 / (30 * 2000)
 
 
 def test_groups_of_documents_that_share_no_word_become_the_topics():

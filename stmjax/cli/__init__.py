@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs."""
 
+import gc
 import io
 import os
 import sys
@@ -78,4 +79,9 @@ def main() -> None:
         if os.access(cache, os.W_OK):
             os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(cache, "compiled"))
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    sys.exit(run())
+    # The libraries load a million lasting objects. Searching them for cycles, during the imports
+    # and again on the way out, would take a fifth of a short run.
+    gc.set_threshold(100_000)
+    status = run()
+    gc.freeze()
+    sys.exit(status)

@@ -216,16 +216,16 @@ class DocumentsMixin:
         -------
         ndarray of shape (n_documents,)
         """
-        known, texts = self._known_counts(documents)[0].sum(axis=1), as_texts(documents)
-        if texts is None:
-            return np.maximum(as_counts(documents)[0].sum(axis=1) - known, 0)
-        if not hasattr(self.vectorizer_, "build_analyzer"):
+        check_is_fitted(self, "vocabulary_")
+        texts = as_texts(documents)
+        if texts is not None and hasattr(self.vectorizer_, "build_analyzer"):
+            split = self.vectorizer_.build_analyzer()
+            seen = set(self.vocabulary_[self.word_counts_ > 0])
+            return np.array([sum(w not in seen for w in split(text)) for text in texts], float)
+        known = self._known_counts(documents)[0].sum(axis=1)
+        if texts is not None:
             return np.zeros(len(texts))
-        split, seen = (
-            self.vectorizer_.build_analyzer(),
-            set(self.vocabulary_[self.word_counts_ > 0]),
-        )
-        return np.array([sum(word not in seen for word in split(text)) for text in texts], float)
+        return np.maximum(as_counts(documents)[0].sum(axis=1) - known, 0)
 
     def _known_counts(self, documents: Any) -> tuple[Matrix, int]:
         """The counts in the model's word order, and how many columns in use it lacks."""

@@ -5,6 +5,7 @@ A context seen `N_c` times meets word w a Poisson number of times, with mean
 pseudo-likelihood is the product over all pairs, those that never met included.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -46,23 +47,28 @@ def _loss(
     gamma, lambda_ = contexts[:, :-1], words[:, :-1]
     offsets = jnp.log(totals / totals.sum()) + words[:, -1]
 
-    def add_tile(sums: tuple[Array, Array], rows: tuple[Array, Array]) -> tuple[tuple, tuple]:
+    # With a column of ones, the products also add the intercepts and take the plain sums.
+    by_word = jnp.column_stack([lambda_, jnp.ones_like(offsets), offsets])
+    by_context = jnp.column_stack([contexts, jnp.ones_like(sizes)])
+
+    def add_tile(sums: Array, rows: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         vectors, size = rows
-        linear = einsum("ck,wk->cw", vectors[:, :-1], lambda_) + vectors[:, -1:] + offsets
-        rates = size[:, None] * jnp.exp(jnp.minimum(linear, _LOG_CAP))
-        value = (rates * (1 + jnp.maximum(linear - _LOG_CAP, 0))).sum(1)
-        sums = sums[0] + einsum("cw,ck->wk", rates, vectors[:, :-1]), sums[1] + rates.sum(0)
-        return sums, (value, einsum("cw,wk->ck", rates, lambda_), rates.sum(1))
+        linear = einsum("ck,wk->cw", vectors, by_word)
+        rates = jnp.exp(jnp.minimum(linear, _LOG_CAP))
+        excess = math.exp(_LOG_CAP) * jnp.maximum(linear - _LOG_CAP, 0).sum(1)
+        sums += einsum("ck,cw->kw", size[:, None] * vectors, rates)
+        return sums, (size * excess, size[:, None] * einsum("cw,wk->ck", rates, by_word))
 
     tile = min(tile, len(sizes))
     padding = -len(sizes) % tile
     tiles = (
-        jnp.pad(contexts, ((0, padding), (0, 0))).reshape(-1, tile, contexts.shape[1]),
+        jnp.pad(by_context, ((0, padding), (0, 0))).reshape(-1, tile, by_context.shape[1]),
         jnp.pad(sizes, (0, padding)).reshape(-1, tile),
     )
-    start = jnp.zeros_like(lambda_), jnp.zeros_like(totals)
-    (word_pull, word_rates), stacked = jax.lax.scan(add_tile, start, tiles)
-    values, context_pull, context_rates = (jax.lax.collapse(x, 0, 2)[: len(sizes)] for x in stacked)
+    word_sums, stacked = jax.lax.scan(add_tile, jnp.zeros_like(by_word.T), tiles)
+    excess, context_sums = (jax.lax.collapse(x, 0, 2)[: len(sizes)] for x in stacked)
+    word_pull, word_rates = word_sums[:-2].T, word_sums[-1]
+    context_pull, context_rates = context_sums[:, :-2], context_sums[:, -2]
 
     partners = multiply(counts, lambda_)
     observed = (partners * gamma).sum() + (sizes * contexts[:, -1]).sum()
@@ -74,7 +80,7 @@ def _loss(
             [word_pull - multiply(counts.T, gamma) + alpha * lambda_, word_rates - totals]
         ),
     )
-    return values.sum() - observed + prior, gradient
+    return (context_rates + excess).sum() - observed + prior, gradient
 
 
 def embedding_loss(

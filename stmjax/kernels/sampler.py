@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from stmjax.kernels.corpus import Counts, einsum, likelihood_gradient, normalise
+from stmjax.kernels.noise import normal_by_row
 from stmjax.kernels.prior import (
     SHAPE_RANGE,
     Moments,
@@ -27,7 +28,7 @@ from stmjax.kernels.prior import (
 )
 from stmjax.kernels.word_prior import match_concentration, split_prior, word_weights
 
-_PERSISTENCE = 0.95  # the share of a velocity that outlives a sweep
+_PERSISTENCE = 0.975  # the share of a velocity that outlives a sweep
 _STEP = 0.5  # in posterior deviations
 _MAX_FORCE = 5.0
 _ACCEPTANCE = 0.88
@@ -143,14 +144,12 @@ def move_documents(
     n_topics = documents.latent.shape[1]
     # A count's information about its latent value goes as its weight to the 1 - 2 power.
     exponent = jnp.maximum(1 - 2 * shared.prior.shape[0], 0)
-    information = setting.lengths / n_topics * (n_topics * setting.typical + 0.3) ** exponent
+    relative = jnp.exp(exponent * jnp.log(n_topics * setting.typical + 0.3))  # faster than a power
+    information = setting.lengths / n_topics * relative
     scale = jax.lax.rsqrt(jnp.diagonal(shared.prior.precision) + shared.stiffness * information)
     step = shared.step * setting.pace
-
-    def noise(number: Array) -> Array:
-        return jax.random.normal(jax.random.fold_in(shared.key, number), (n_topics,), scale.dtype)
-
-    start = _refresh(documents.velocity, jax.vmap(noise)(setting.numbers), shared.persistence)
+    noise = normal_by_row(shared.key, setting.numbers, n_topics).astype(scale.dtype)
+    start = _refresh(documents.velocity, noise, shared.persistence)
     here = _evaluate(counts, documents.latent, setting, shared)
     halfway = start + step / 2 * _limit(here.force * scale)
     there = _evaluate(counts, here.latent + step * scale * halfway, setting, shared)
@@ -244,7 +243,7 @@ def _move_prior(shared: Shared, evidence: Evidence, noise: Array) -> Shared:
 def move_shared(shared: Shared, evidence: Evidence) -> Shared:
     """Move the topics and the priors, and keep the documents' steps at the right length."""
     noise_key, key = jax.random.split(jax.random.fold_in(shared.key, 2**32 - 1))
-    # A velocity sums some twenty draws, so uniform ones serve, and cost less than normal ones.
+    # A velocity sums some forty draws, so uniform ones serve, and cost less than normal ones.
     (n_words, n_topics), size = shared.words.shape, shared.words.size + shared.prior.tilt.size
     noise = jax.random.uniform(noise_key, (size + 2,), shared.words.dtype, -(3**0.5), 3**0.5)
     by_topic = noise[:size].reshape(-1, n_topics)

@@ -80,7 +80,7 @@ def embed(
 ) -> EmbeddingFit:
     """Fit counts of contexts by words. A context or word without counts gets a zero vector."""
     corpus, state = pack_both_ways(counts), _start(seed, counts.shape, n_components)
-    tile = max(8, (1 << (20 if on_cpu() else 27)) >> counts.shape[1].bit_length())
+    tile = max(8, (1 << (21 if on_cpu() else 27)) >> counts.shape[1].bit_length())
     n_iter, converged, loss = 0, False, np.inf
     with progress("Embedding words", max_iter, verbose) as advance:
         while n_iter < max_iter and not converged:

@@ -7,13 +7,15 @@ not cure that. The topics then predict unheard documents worse from sweep to swe
 import numpy as np
 
 from stmjax.pipeline.covariates import SMOOTHING, estimate_proportions
+from stmjax.pipeline.quality import token_likelihood
 from stmjax.pipeline.streaming import Matrix
+from stmjax.pipeline.thinning import split_tokens
 
 FEWEST_DOCUMENTS = 10_000
 """In a smaller corpus noise outweighs that bias, and every document is needed."""
 
-_SIZE = 2000
-_HIDDEN = 0.2  # the share of a document's tokens that the others must predict
+_NON_ZEROS = 300_000
+_SHOWN = 0.8  # the share of a document's tokens that must predict the rest
 
 
 class Probe:
@@ -21,14 +23,12 @@ class Probe:
 
     def __init__(self, counts: Matrix) -> None:
         n_documents = counts.shape[0]
-        self.rows = np.linspace(0, n_documents - 1, min(_SIZE, n_documents // 10)).astype(int)
-        whole = counts[self.rows].astype(float)
-        hidden = whole.copy()
-        hidden.data[:] = np.random.default_rng(0).binomial(whole.data.astype(np.int64), _HIDDEN)
-        self.shown, self.hidden = whole - hidden, hidden.tocoo()
+        size = min(_NON_ZEROS * n_documents // counts.nnz + 1, n_documents // 10)
+        self.rows = np.linspace(0, n_documents - 1, size).astype(int)
+        self.shown, hidden = split_tokens(counts[self.rows], _SHOWN, np.random.default_rng(0))
+        self.hidden = hidden.tocoo()
 
     def score(self, topics: np.ndarray) -> float:
         """The hidden tokens' mean log-likelihood, given the shown ones."""
         proportions = estimate_proportions(self.shown, topics, SMOOTHING)
-        probabilities = np.vecdot(proportions[self.hidden.row], topics.T[self.hidden.col])
-        return float(self.hidden.data @ np.log(probabilities) / max(self.hidden.data.sum(), 1))
+        return token_likelihood(self.hidden, proportions, topics)

@@ -1,7 +1,7 @@
 """How words rank within topics, and how good the topics are. Small sums, done on the host."""
 
 import numpy as np
-from scipy import stats
+from scipy import sparse, stats
 from scipy.optimize import linear_sum_assignment
 
 from stmjax.pipeline.streaming import Matrix
@@ -81,3 +81,12 @@ def match_topics(topics: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np
     )
     rows, matches = linear_sum_assignment(similarity := first @ second.T, maximize=True)
     return matches, similarity[rows, matches]
+
+
+def token_likelihood(
+    counts: sparse.coo_array, proportions: np.ndarray, topics: np.ndarray
+) -> float:
+    """The mean log-likelihood of the tokens; zero if there are none."""
+    rows, words = counts.coords
+    chances = sum(p[rows] * t[words] for p, t in zip(proportions.T, topics, strict=True))
+    return float(counts.data @ np.log(chances) / (counts.data.sum() or 1))

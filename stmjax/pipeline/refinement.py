@@ -23,8 +23,8 @@ from stmjax.pipeline.progress import progress
 from stmjax.pipeline.shards import Shards
 from stmjax.pipeline.streaming import Matrix
 
-_PROBED_SWEEPS = 3, 6, 9, 12
-_CLEAR_FALL = 5e-4  # in the probe's log-likelihood a token
+_PROBED_SWEEPS = 9, 12  # earlier, the score can dip and recover
+_CLEAR_FALL = 1e-3  # in the probe's log-likelihood a token
 _SPARSE_SMOOTHING = -0.3
 
 
@@ -84,13 +84,13 @@ class _Watch:
             heard[self.probe.rows] = 0
             self.others = shards.split(heard)
 
-    def heard(self, n_sweeps: int, max_iter: int) -> list[Any]:
+    def heard(self, n_sweeps: int, ending: bool) -> list[Any]:
         """Each shard's documents that count in the next sweep. The last sweeps hear them all."""
-        return self.others if n_sweeps < min(_PROBED_SWEEPS[-1], max_iter - 3) else self.everyone
+        return self.everyone if ending or n_sweeps >= _PROBED_SWEEPS[-1] else self.others
 
     def check(self, shared: Refinement, n_sweeps: int) -> Refinement:
         """The state to go on from, after so many sweeps."""
-        if self.probe is None or n_sweeps not in _PROBED_SWEEPS or shared.smoothing[0] < 0:
+        if self.probe is None or n_sweeps not in _PROBED_SWEEPS:
             return shared
         before, self.score = self.score, self.probe.score(np.asarray(shared.words.value, float).T)
         if self.score > before - _CLEAR_FALL:
@@ -131,7 +131,8 @@ def refine(
                 [],
             )
         while len(history) < max_iter and float(shared.gain) > tol:
-            by_shard = documents, watch.heard(len(history), max_iter)
+            ending = len(history) >= max_iter - 3 or float(shared.gain) < 3 * tol
+            by_shard = documents, watch.heard(len(history), ending)
             documents, evidence = shards.sweep(_refine_documents, by_shard, shared)
             shared = _refine_words(shared, evidence)
             history.append(float(shared.log_likelihood))

@@ -22,7 +22,7 @@ from stmjax.pipeline.progress import progress
 from stmjax.pipeline.regression import Sample
 from stmjax.pipeline.regression.lasso import assign_folds
 from stmjax.pipeline.streaming import Matrix, in_memory, select
-from stmjax.pipeline.thinning import thin_long_documents
+from stmjax.pipeline.thinning import split_tokens, thin_long_documents
 
 WORTHWHILE = 0.2
 """A further topic must add this share of what the average topic has added to the likelihood."""
@@ -54,15 +54,6 @@ def choose(trials: Sequence[Trial]) -> int:
     ceased to be themes, and this is the bend in its curve.
     """
     return min(trials, key=lambda t: (-max(t.gain, 0) / t.n_topics**WORTHWHILE, t.n_topics))[0]
-
-
-def _halve(counts: sparse.csr_array, rng: np.random.Generator) -> tuple[Any, Any]:
-    """Deal each token to one of two matrices. A fraction of a token is dealt whole."""
-    first, whole = counts.copy(), np.floor(counts.data)
-    first.data = rng.binomial(whole.astype(np.int64), 0.5).astype(float)
-    first.data += (counts.data - whole) * (rng.random(counts.nnz) < 0.5)
-    first.eliminate_zeros()
-    return first, (counts - first).tocoo()
 
 
 def _draw_rows(rows: np.ndarray, counts: Matrix, rng: np.random.Generator) -> np.ndarray:
@@ -120,7 +111,8 @@ class _Completion:
         is_tested = np.isin(np.sort(rows), rows[:n_tested])
         training, tested = drawn[~is_tested], drawn[is_tested]
         words = np.flatnonzero(training.sum(0))
-        self.training, (shown, self.hidden) = training[:, words], _halve(tested[:, words], rng)
+        shown, hidden = split_tokens(tested[:, words], 0.5, rng)
+        self.training, self.hidden = training[:, words], hidden.tocoo()
         if not self.hidden.nnz:
             raise ValueError(
                 "There are too few documents, or they share too few words, to hold any out. Give "
@@ -133,11 +125,9 @@ class _Completion:
         others = sparse.vstack([shown, _take(counts, self.labelled)[:, words]], format="csr")
         self.packed = pack_both_ways(self.training), pack_both_ways(others).by_document
         frequencies = self.training.sum(0) + 0.5
-        self.baseline = self._score(frequencies[self.hidden.col] / frequencies.sum())
+        one_topic = np.ones((n_tested, 1)), frequencies[None] / frequencies.sum()
+        self.baseline = quality.token_likelihood(self.hidden, *one_topic)
         self.spaces: dict[int, anchors.WordSpace] = {}
-
-    def _score(self, probabilities: np.ndarray) -> float:
-        return float(self.hidden.data @ np.log(probabilities) / self.hidden.data.sum())
 
     def _width(self, n_topics: int) -> int:
         return min(max(16, 1 << (n_topics - 1).bit_length()), *self.training.shape)
@@ -165,9 +155,7 @@ class _Completion:
         fit, _ = jax.device_get(_fit_and_fold_in(*self.packed, start, np.arange(width) < n_topics))
         topics, proportions = fit[0][:n_topics].astype(float), fit[1][:, :n_topics].astype(float)
 
-        rows, words = self.hidden.coords
-        chances: Any = sum(p[rows] * t[words] for p, t in zip(proportions.T, topics, strict=True))
-        likelihood = self._score(chances)
+        likelihood = quality.token_likelihood(self.hidden, proportions, topics)
         labelled, errors = proportions[self.n_tested :], []
         for sample in self.samples:
             own = labelled[np.searchsorted(self.labelled, sample.rows)]

@@ -27,3 +27,14 @@ def thin_long_documents(counts: Matrix) -> Matrix:
         return block
 
     return counts if lengths.max() <= MAX_TOKENS else map_blocks(thin, counts)
+
+
+def split_tokens(
+    counts: sparse.csr_array, share: float, rng: np.random.Generator
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Deal `share` of the tokens to one matrix and the rest to another. A fraction goes whole."""
+    first, whole = counts.copy(), np.floor(counts.data)
+    first.data = rng.binomial(whole.astype(np.int64), share).astype(float)
+    first.data += (counts.data - whole) * (rng.random(counts.nnz) < share)
+    first.eliminate_zeros()
+    return first, counts - first

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stmjax.kernels.families import Family
+from stmjax.kernels.families import GAUSSIAN, POISSON, Family
 from stmjax.pipeline.parallel import one_blas_thread, parallel_map
 from stmjax.pipeline.regression.debiasing import Fit, debias_sample
 from stmjax.pipeline.regression.draws import Draws
@@ -17,12 +17,15 @@ from stmjax.pipeline.regression.variance import make_intervals
 _CLEARLY_BETTER = 1.645  # standard errors of the difference in fit
 
 
-def _fits_clearly_better(sample: Sample, challenger: Fit, incumbent: Fit) -> bool:
+def _as_log_rates(sample: Sample) -> Sample:
+    rates = np.log(sample.y + 0.5) - sample.offset
+    return replace(sample, family=GAUSSIAN, y=rates, offset=np.zeros_like(rates))
+
+
+def _fits_clearly_better(sample: Sample, incumbent: Fit, challenger: Fit) -> bool:
     """Vuong's test, on squared errors of the mean response."""
     y, n_rows = sample.outputs, len(sample.rows)
     means = [np.asarray(fit.debiased.fitted)[:n_rows] for fit in (incumbent, challenger)]
-    if not sample.is_categorical and y.min() >= 0:  # a few large counts would decide alone
-        y, *means = (np.log(np.maximum(values, 0) + 0.5) for values in (y, *means))
     first, second = (((y - mean) ** 2).sum(1) for mean in means)
     gains = sample.weights * (first - second)
     return bool(gains.mean() > _CLEARLY_BETTER * gains.std() / np.sqrt(n_rows))
@@ -32,9 +35,14 @@ def infer(
     sample: Sample, candidates: Sequence[Draws], *, split: bool = False, seed: int = 0
 ) -> Intervals:
     """Intervals for the first covariate's draws, or for a second's if it fits clearly better."""
-    fits = [debias_sample(sample, draws, split, seed) for draws in candidates]
-    switch = len(fits) > 1 and _fits_clearly_better(sample, fits[1], fits[0])
-    return replace(make_intervals(sample, fits[switch]), uses_alternative=switch)
+    # A count's mean over draws turns on a few extreme ones, so its logarithm is the judge.
+    judge = _as_log_rates(sample) if sample.family is POISSON and len(candidates) > 1 else sample
+    fits = [debias_sample(judge, draws, split, seed) for draws in candidates]
+    switch = len(fits) > 1 and _fits_clearly_better(judge, *fits)
+    fit = (
+        fits[switch] if judge is sample else debias_sample(sample, candidates[switch], split, seed)
+    )
+    return replace(make_intervals(sample, fit), uses_alternative=switch)
 
 
 @one_blas_thread
