@@ -34,7 +34,11 @@ DESIGNS = MAIN | {
     "40 tokens": partial(make_corpus, n_tokens=40),
     "Mixture": partial(make_corpus, proportions="mixture"),
     "Control": partial(make_corpus, control_effect=0.5),
+    "Unseen A": partial(make_corpus, 2000, 3000, 15, n_tokens=(50, 110), proportions="correlated"),
+    "Unseen B": partial(make_paper_corpus, 800, 500, 8, n_tokens=300, support=3),
+    "Unseen C": partial(make_corpus, 1500, 5000, 7, proportions="mixture", control_effect=0.8),
 }
+EVERY_FAMILY = [*MAIN, "Unseen A", "Unseen B", "Unseen C"]
 METHODS = "posterior", "mle", "paper", "LDA"
 RESPONSES = {"gaussian": 20, "binomial": 15, "poisson": 10, "multinomial": 5}  # to each corpus
 CONTROL_EFFECT = 0.5
@@ -88,7 +92,7 @@ def study_corpus(design, method, seed):
     n_topics, rng = len(corpus.topics), np.random.default_rng([seed, 1])
     arguments, n_sweeps = estimate_covariates(corpus, method, seed)
     families = ["gaussian", "binomial"]
-    families += ["poisson", "multinomial"] * (design in MAIN and method == "posterior")
+    families += ["poisson", "multinomial"] * (design in EVERY_FAMILY and method == "posterior")
     # Each method faces responses made from the covariate that it claims to estimate.
     offsets = {"log(W + offset)": 0.2 / n_topics} if method != "paper" else {}
     if method == "paper" or (design == "Paper" and method != "LDA"):
@@ -171,7 +175,7 @@ def main():
     parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=list(DESIGNS))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--corpora", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     parser.add_argument("--results", type=Path, default=RESULTS / "coverage.jsonl")
     options = parser.parse_args()
     cells = [
@@ -192,7 +196,8 @@ def main():
         covered = [
             f"{100 * r.control:.1f} ± {100 * r.control_error:.1f}" for r in control.itertuples()
         ]
-        table = pd.DataFrame({"Response": control.response, "Coverage, %": covered})
+        table = tabulate(control, ["design", "response"])[["Design", "Response"]]
+        table["Coverage, %"] = covered
         replace_table(page, "control", table)
         plot(summary, DOCS / "figures" / "coverage.png")
 
