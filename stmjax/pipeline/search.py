@@ -17,7 +17,7 @@ from stmjax.kernels.glm import cross_validate_glm
 from stmjax.pipeline import quality
 from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.packing import pack_both_ways
-from stmjax.pipeline.parallel import parallel_map
+from stmjax.pipeline.parallel import one_blas_thread, parallel_map
 from stmjax.pipeline.progress import progress
 from stmjax.pipeline.regression import Sample
 from stmjax.pipeline.regression.lasso import assign_folds
@@ -196,6 +196,7 @@ def most_topics(counts: Matrix) -> int:
     return int(np.clip(min(n_documents // _DOCUMENTS_PER_TOPIC, n_words // 3), 3, _LADDER[-1]))
 
 
+@one_blas_thread
 def search(
     counts: Matrix,
     candidates: Sequence[int] | None = None,
