@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from scipy import special
 from studies import DOCS, RESULTS, lda_proportions, replace_table, run_missing
 

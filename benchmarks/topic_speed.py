@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import time
 from concurrent.futures import ProcessPoolExecutor
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -53,18 +54,22 @@ def topics_alone(counts, y, new_counts, new_y):
     return {"first": first, "again": again, "likelihood": value, "topics": topics}
 
 
-def supervised(counts, y, new_counts, new_y, method="mle"):
-    model, first = timed(SupervisedTopicRegressor(K, method=method).fit, counts, y)
-    other, again = timed(SupervisedTopicRegressor(K, method=method, random_state=1).fit, counts, y)
+def moves(model, other):
     overlap = np.sqrt(model.components_) @ np.sqrt(other.components_).T
-    moves = model.debiased_coef_ - other.debiased_coef_[linear_sum_assignment(-overlap)[1]]
+    change = model.debiased_coef_ - other.debiased_coef_[linear_sum_assignment(-overlap)[1]]
+    return abs(change) / model.std_errors_
+
+
+def supervised(counts, y, new_counts, new_y, method="mle"):
+    unfitted = [SupervisedTopicRegressor(K, method=method, random_state=s) for s in range(4)]
+    models, times = zip(*(timed(model.fit, counts, y) for model in unfitted), strict=True)
     return {
-        "first": first,
-        "again": again,
-        "r2": model.score(new_counts, new_y),
-        "topics": model.components_,
-        "move": np.median(abs(moves) / model.std_errors_),
-        "sweeps": (model.n_iter_, other.n_iter_),
+        "first": times[0],
+        "again": np.median(times[1:]),
+        "r2": models[0].score(new_counts, new_y),
+        "topics": models[0].components_,
+        "move": np.median([moves(*pair) for pair in combinations(models, 2)]),
+        "sweeps": [model.n_iter_ for model in models],
     }
 
 

@@ -1,7 +1,8 @@
-"""Compile with settings that suit short fits, where compiling takes longer than running."""
+"""Compile with settings that suit short fits, and keep only the programs in recent use."""
 
-from collections.abc import Callable
-from functools import cache, wraps
+from collections.abc import Callable, Hashable
+from functools import cache, lru_cache, partial, wraps
+from threading import Lock
 from typing import Any
 
 import jax
@@ -14,6 +15,10 @@ _CPU_OPTIONS: dict[str, Any] = {
     # Level 3 unrolls the copy of a gathered row into scalar moves: twice as slow at 50 topics.
     "xla_backend_optimization_level": 2,
 }
+# A program takes up to some hundreds of memory maps. Linux allows a process 65,530, and XLA crashes
+# at that limit, which a search over settings would reach after about seventy fits.
+_MOST_PROGRAMS = 160
+_choosing = Lock()
 
 
 @cache
@@ -25,15 +30,29 @@ def _cpu_options() -> dict[str, Any]:
     return _CPU_OPTIONS
 
 
-def quick_jit(function: Callable[..., Any], **settings: Any) -> Callable[..., Any]:
-    """`jax.jit` for a function that the host calls; it cannot be called under another `jit`."""
+@lru_cache(_MOST_PROGRAMS)
+def _program(
+    function: Callable[..., Any], quick: bool, static: tuple[str, ...] | str, _shapes: Hashable
+) -> Callable[..., Any]:
+    # JAX frees a program with the function that it was traced from, so each gets its own.
+    own = wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+    return jax.jit(own, static_argnames=static, compiler_options=_cpu_options() if quick else None)
 
-    @cache
-    def compiled(cpu: bool) -> Callable[..., Any]:
-        return jax.jit(function, compiler_options=_cpu_options() if cpu else None, **settings)
+
+def host_jit(
+    function: Callable[..., Any], *, quick: bool, static_argnames: tuple[str, ...] | str = ()
+) -> Callable[..., Any]:
+    """`jax.jit` for a function that the host calls; it cannot be called under another `jit`."""
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return compiled(on_cpu())(*args, **kwargs)
+        leaves, structure = jax.tree.flatten((args, kwargs))
+        shapes = structure, *(getattr(leaf, "shape", ()) for leaf in leaves)
+        with _choosing:  # or two threads would each compile the program
+            program = _program(function, quick and on_cpu(), static_argnames, shapes)
+        return program(*args, **kwargs)
 
     return call
+
+
+quick_jit = partial(host_jit, quick=True)

@@ -5,7 +5,7 @@ A block hides which likelihood its words have, so that paths and tests are writt
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, TypeVar
 
 import jax
@@ -15,7 +15,7 @@ from scipy import sparse
 from stmjax.kernels.dispersion import expected_information, fit_dispersion, score_variances
 from stmjax.kernels.inverse import Loadings, fit_loadings
 from stmjax.kernels.words import OverdispersedWords, PoissonWords, Words
-from stmjax.pipeline.compiling import quick_jit
+from stmjax.pipeline.compiling import host_jit
 from stmjax.pipeline.devices import spread_map
 from stmjax.pipeline.inverse.design import Design, log_shares, pad_rows
 from stmjax.pipeline.packing import on_cpu, round_up
@@ -25,12 +25,6 @@ Result = TypeVar("Result")
 
 # One for each round. Loadings and dispersion are orthogonal, so alternating settles them at once.
 _DISPERSION_TOLERANCES = 0.5, 0.05, 1e-3
-
-
-@cache
-def _compiled(kernel: Callable[..., Any], long_running: bool) -> Callable[..., Any]:
-    # The quicker compiler's exponential takes three times as long, which only large fits notice.
-    return jax.jit(kernel) if long_running else quick_jit(kernel)
 
 
 def _tile_elements() -> int:
@@ -149,7 +143,8 @@ class Block:
     def run(self, kernel: Callable[..., Any], loss: Words, *args: Any, **kwargs: Any) -> Any:
         """Call a kernel, compiled, and bring its result to the host."""
         long_running = loss.attributes.size * len(self.problem.totals) > 5e6
-        return jax.device_get(_compiled(kernel, long_running)(loss, *args, **kwargs))
+        # The quicker compiler's exponential takes three times as long, which large fits notice.
+        return jax.device_get(host_jit(kernel, quick=not long_running)(loss, *args, **kwargs))
 
     def solve(
         self, penalty: np.ndarray, start: np.ndarray, tol: float = 0.0

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
-import jax
 import numpy as np
 from scipy.optimize import minimize
 
 from stmjax.kernels.inverse import total_rates
+from stmjax.pipeline.compiling import host_jit
 from stmjax.pipeline.inverse.blocks import Problem
 from stmjax.pipeline.inverse.design import Design, pad_rows
 from stmjax.pipeline.inverse.selection import WordFits, refit
@@ -16,7 +16,7 @@ from stmjax.pipeline.parallel import parallel_map
 TOLERANCE = 3e-7  # on the relative error of the documents' fitted totals, in root mean square
 MAX_ROUNDS = 1000
 _WORDS_AT_ONCE = 512
-_total_rates = jax.jit(total_rates)
+_total_rates = host_jit(total_rates, quick=False)
 
 
 def _normalisers(design: Design, fits: WordFits, seen: np.ndarray) -> np.ndarray:
