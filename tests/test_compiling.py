@@ -27,8 +27,8 @@ def test_programs_of_ever_new_shapes_do_not_use_up_the_memory_maps(monkeypatch):
         return MAPS.read_text().count(" r-xp ") - before
 
     monkeypatch.setattr(compiling, "_program", lru_cache(15)(compiling._program.__wrapped__))
-    filling = growth(range(2, 17))
-    assert growth(range(17, 47)) < filling / 2
+    filling = growth(range(100, 115))
+    assert growth(range(115, 145)) < filling / 2
 
 
 def test_a_program_is_traced_once_a_shape():
