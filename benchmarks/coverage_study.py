@@ -1,6 +1,6 @@
 """Do the intervals cover when topics, proportions and coefficients are all estimated?
 
-    python benchmarks/coverage_study.py     # about 30 minutes on two cores; resumes if stopped
+    python benchmarks/coverage_study.py     # about 25 minutes on two cores; resumes if stopped
     python benchmarks/coverage_study.py --designs Dirichlet --corpora 4
 
 Each corpus is fitted once, with the defaults, and then serves many responses. The table and the
@@ -111,7 +111,8 @@ def study_corpus(design, method, seed):
             estimates = np.array([fit.estimate[..., :n_topics] for fit in fits])
             covered = (lower <= coef) & (coef <= upper)
             largest = abs(coef).reshape(len(coef), -1).argmax(1)
-            control = (ends[..., -1, 0] <= CONTROL_EFFECT) & (ends[..., -1, 1] >= CONTROL_EFFECT)
+            effect = CONTROL_EFFECT * (family != "multinomial")  # it moves all classes alike
+            control = (ends[..., -1, 0] <= effect) & (ends[..., -1, 1] >= effect)
             yield {
                 "covariate": covariate,
                 "response": family,
@@ -128,7 +129,8 @@ def summarise(rows):
     """Means and standard errors over corpora: responses to one corpus are not independent."""
     keys = ["method", "design", "covariate", "response"]
     grouped = rows.groupby(keys, sort=False)[["coverage", "largest", "slope", "width", "control"]]
-    return grouped.mean().join(grouped.sem(), rsuffix="_error").reset_index()
+    means = grouped.mean().assign(width=grouped.median()["width"])  # a width can be infinite
+    return means.join(grouped.sem(), rsuffix="_error").reset_index()
 
 
 def tabulate(summary, columns):
