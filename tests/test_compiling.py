@@ -44,7 +44,7 @@ def test_the_hot_loop_is_the_same_under_the_quick_settings_at_any_width(n_topics
     counts = rng.poisson(0.3, (40, 200))
     own, other = rng.random((40, n_topics), np.float32), rng.random((200, n_topics), np.float32)
     packed = pack_both_ways(sparse.csr_array(counts))
-    value, gradient = compiling.quick_jit(likelihood_gradient)(packed, own, other)
+    value, gradient = compiling.one_core_jit(likelihood_gradient)(packed, own, other)
     assert_allclose(value, (counts * np.log(own @ other.T)).sum(1), rtol=1e-4)
     assert_allclose(gradient, counts / (own @ other.T) @ other, rtol=1e-4)
 

@@ -16,7 +16,7 @@ from scipy import sparse
 from stmjax.kernels.corpus import Segments
 from stmjax.kernels.correction import corrected_covariates, drop_uncertain_topics, log_covariates
 from stmjax.kernels.proportions import climb_proportions, fit_proportions, proportion_covariance
-from stmjax.pipeline.compiling import quick_jit
+from stmjax.pipeline.compiling import one_core_jit, quick_jit
 from stmjax.pipeline.devices import fingerprint, spread_map
 from stmjax.pipeline.packing import SEGMENT_LENGTH, count_segments, on_cpu, pack_rows
 from stmjax.pipeline.streaming import Matrix
@@ -28,7 +28,7 @@ _TOL = 1e-9
 _SMALL_BATCH = 8, 32  # documents and segments
 
 _recent: ContextVar[dict[str, Any] | None] = ContextVar("proportions", default=None)
-_climb = quick_jit(climb_proportions)
+_climb = one_core_jit(climb_proportions)
 
 
 @quick_jit

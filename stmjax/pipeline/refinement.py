@@ -20,15 +20,16 @@ from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.devices import add_up, from_leader
 from stmjax.pipeline.probe import FEWEST_DOCUMENTS, Probe
 from stmjax.pipeline.progress import progress
-from stmjax.pipeline.shards import Shards
+from stmjax.pipeline.shards import Shards, shard_jit
 from stmjax.pipeline.streaming import Matrix
 
-_PROBED_SWEEPS = 9, 12  # earlier, the score can dip and recover
+_LAST_PROBED = 12  # sweeps
+_PROBED_EARLY = 50_000  # documents; with fewer, the score can dip at first and then recover
 _CLEAR_FALL = 1e-3  # in the probe's log-likelihood a token
 _SPARSE_SMOOTHING = -0.3
 
 
-@quick_jit
+@shard_jit
 def _refine_documents(
     counts: Counts, documents: Factor, heard: Any, shared: Refinement
 ) -> tuple[Factor, Evidence]:
@@ -79,6 +80,7 @@ class _Watch:
         heard = np.ones((shards.counts.shape[0], 1), np.float32)
         self.everyone = self.others = shards.split(heard)
         self.score, self.probe = -np.inf, None
+        self.sweeps = range(3 if len(heard) >= _PROBED_EARLY else 9, _LAST_PROBED + 1, 3)
         if len(heard) >= FEWEST_DOCUMENTS:
             self.probe = Probe(shards.counts)
             heard[self.probe.rows] = 0
@@ -86,11 +88,11 @@ class _Watch:
 
     def heard(self, n_sweeps: int, ending: bool) -> list[Any]:
         """Each shard's documents that count in the next sweep. The last sweeps hear them all."""
-        return self.everyone if ending or n_sweeps >= _PROBED_SWEEPS[-1] else self.others
+        return self.everyone if ending or n_sweeps >= _LAST_PROBED else self.others
 
     def check(self, shared: Refinement, n_sweeps: int) -> Refinement:
         """The state to go on from, after so many sweeps."""
-        if self.probe is None or n_sweeps not in _PROBED_SWEEPS:
+        if self.probe is None or n_sweeps not in self.sweeps or shared.smoothing[0] < 0:
             return shared
         before, self.score = self.score, self.probe.score(np.asarray(shared.words.value, float).T)
         if self.score > before - _CLEAR_FALL:

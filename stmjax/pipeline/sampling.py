@@ -17,7 +17,7 @@ from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.devices import add_up, from_leader
 from stmjax.pipeline.progress import progress
 from stmjax.pipeline.refinement import Refined
-from stmjax.pipeline.shards import Shards
+from stmjax.pipeline.shards import Shards, shard_jit
 
 SETTLED = 1.2
 """The split R-hat at which the chain stops."""
@@ -26,7 +26,7 @@ _TUNING_WINDOWS = 4
 _SWEEPS = 500
 _DRAW_BUDGET = 2**25  # numbers
 
-_move_documents = quick_jit(move_documents)
+_move_documents = shard_jit(move_documents)
 _shapes = partial(jax.eval_shape, move_documents)
 
 

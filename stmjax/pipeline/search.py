@@ -15,7 +15,7 @@ from stmjax.kernels.completion import fit_and_fold_in
 from stmjax.kernels.families import POISSON
 from stmjax.kernels.glm import cross_validate_glm
 from stmjax.pipeline import quality
-from stmjax.pipeline.compiling import quick_jit
+from stmjax.pipeline.compiling import one_core_jit, quick_jit
 from stmjax.pipeline.packing import pack_both_ways
 from stmjax.pipeline.parallel import one_blas_thread, parallel_map
 from stmjax.pipeline.progress import progress
@@ -32,7 +32,7 @@ _DOCUMENTS_PER_TOPIC = 15
 _MAX_NON_ZEROS = 2_000_000
 
 _cross_validate = quick_jit(cross_validate_glm)
-_fit_and_fold_in = quick_jit(fit_and_fold_in)
+_fit_and_fold_in = one_core_jit(fit_and_fold_in)
 
 
 class Trial(NamedTuple):

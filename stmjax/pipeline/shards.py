@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from stmjax.kernels.corpus import Corpus, Counts
-from stmjax.pipeline.compiling import quick_jit
+from stmjax.pipeline.compiling import one_core_jit, quick_jit
 from stmjax.pipeline.devices import add_up, all_reduce, current_devices, gather, is_local
 from stmjax.pipeline.packing import choose_length, count_segments, on_cpu, pack_rows, round_up
 from stmjax.pipeline.parallel import Mapper
@@ -20,6 +20,12 @@ _LARGEST = 2_000_000  # non-zeros in a shard on a CPU
 _AT_ONCE = 16  # shards whose evidence is held before it is added up
 
 _add_up = quick_jit(add_up)
+
+
+def shard_jit(step: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `step(counts, ...)`. Dense counts need XLA's threaded library for their products."""
+    packed, dense = one_core_jit(step), quick_jit(step)
+    return lambda counts, *rest: (packed if isinstance(counts, Corpus) else dense)(counts, *rest)
 
 
 def cut_documents(counts: Matrix, n_devices: int = 1) -> np.ndarray:

@@ -15,7 +15,7 @@ from scipy import sparse
 from stmjax.kernels.dispersion import expected_information, fit_dispersion, score_variances
 from stmjax.kernels.inverse import Loadings, fit_loadings
 from stmjax.kernels.words import OverdispersedWords, PoissonWords, Words
-from stmjax.pipeline.compiling import host_jit
+from stmjax.pipeline.compiling import host_jit, quick_jit
 from stmjax.pipeline.devices import spread_map
 from stmjax.pipeline.inverse.design import Design, log_shares, pad_rows
 from stmjax.pipeline.packing import on_cpu, round_up
@@ -144,7 +144,8 @@ class Block:
         """Call a kernel, compiled, and bring its result to the host."""
         long_running = loss.attributes.size * len(self.problem.totals) > 5e6
         # The quicker compiler's exponential takes three times as long, which large fits notice.
-        return jax.device_get(host_jit(kernel, quick=not long_running)(loss, *args, **kwargs))
+        jit = host_jit if long_running else quick_jit
+        return jax.device_get(jit(kernel)(loss, *args, **kwargs))
 
     def solve(
         self, penalty: np.ndarray, start: np.ndarray, tol: float = 0.0

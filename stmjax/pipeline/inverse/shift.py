@@ -16,7 +16,7 @@ from stmjax.pipeline.parallel import parallel_map
 TOLERANCE = 3e-7  # on the relative error of the documents' fitted totals, in root mean square
 MAX_ROUNDS = 1000
 _WORDS_AT_ONCE = 512
-_total_rates = host_jit(total_rates, quick=False)
+_total_rates = host_jit(total_rates)
 
 
 def _normalisers(design: Design, fits: WordFits, seen: np.ndarray) -> np.ndarray:
