@@ -53,7 +53,9 @@ def test_the_sampler_matches_a_brute_force_posterior(shape, row):
     prior = Prior(
         np.float32(shape), np.stack([MEAN / 2] * 2), np.linalg.inv(COVARIANCE), TILT[None]
     )
-    shared = shared._replace(words=TOPICS.T, prior=prior, persistence=np.float32(0.95))
+    shared = shared._replace(
+        words=TOPICS.T, prior=prior, persistence=np.float32(sampler._PERSISTENCE)
+    )
     fixed = setting._replace(design=np.hstack([ones, ones])), shared
     draws = np.asarray(run_documents(counts, documents, *fixed), float).reshape(-1, 3)
 
@@ -103,7 +105,9 @@ def test_the_topics_step_matches_their_posterior():
 
     def sweep(shared, key):
         noise = jax.random.normal(key, tokens.shape)
-        shared = shared._replace(concentration=jnp.float32(0.5), persistence=jnp.float32(0.95))
+        shared = shared._replace(
+            concentration=jnp.float32(0.5), persistence=jnp.float32(sampler._PERSISTENCE)
+        )
         shared = sampler._move_words(shared, tokens / shared.words, noise)
         return shared, shared.words[:, 0] / shared.words.sum(1)
 

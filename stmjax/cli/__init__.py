@@ -79,8 +79,8 @@ def main() -> None:
         if os.access(cache, os.W_OK):
             os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(cache, "compiled"))
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    # The libraries load a million lasting objects. Searching them for cycles, during the imports
-    # and again on the way out, would take a fifth of a short run.
+    # The libraries load many lasting objects. Searching them for cycles, during the imports and
+    # again on the way out, is a noticeable part of a short run.
     gc.set_threshold(100_000)
     status = run()
     gc.freeze()
