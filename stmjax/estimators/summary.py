@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stmjax.estimators.fit_notes import fit_notes
 from stmjax.estimators.response_topics import describe_response_topics
 from stmjax.io.export import format_csv, write_csv
 from stmjax.io.typeset import escape_latex, escape_markdown, latex_table, markdown_table, write_text
@@ -145,23 +146,6 @@ def _title(model: Any) -> str:
     )
 
 
-def _fit_notes(model: Any) -> list[str]:
-    mixing = "" if model.mixing_ is None else f"Mixing: R-hat {model.mixing_:.2f}. "
-    notes = []
-    if hasattr(model, "search_"):
-        tried = model.search_["n_components"]
-        chosen = tried[model.search_["chosen"]].item()
-        notes.append(
-            f"Held-out documents chose {chosen} topics, of numbers "
-            f"from {tried.min()} to {tried.max()}."
-            + " That is about the most that was tried, so more may fit better."
-            * bool(chosen >= 0.9 * tried.max())
-        )
-    if not model.converged_:
-        return [*notes, f"{mixing}The topics had not settled after {model.n_iter_:,} sweeps."]
-    return notes + [f"{mixing}The chain had settled after {model.n_iter_:,} sweeps."] * bool(mixing)
-
-
 def percentages(shares: pd.Series) -> list[str]:
     """Shares as text; blank where there is none."""
     return ["" if np.isnan(share) else f"{share:.1%}" for share in shares]
@@ -171,7 +155,7 @@ def summarise_topics(model: Any, n_words: int, by: str) -> Summary:
     """The table of a model without a response."""
     frame = _topic_frame(model, n_words, by)
     cells = frame.assign(prevalence=percentages(frame["prevalence"]))
-    return Summary(_title(model), [Section("", cells, [])], _fit_notes(model), frame)
+    return Summary(_title(model), [Section("", cells, [])], fit_notes(model), frame)
 
 
 def class_names(model: Any, target: int) -> list[Any]:
@@ -324,5 +308,5 @@ def summarise_regressions(
     adjustment = f"adj. p allows for testing all of a response's topics ({ADJUSTMENTS[adjust]})."
     tilted = hasattr(model, "response_topics_")
     about = describe_response_topics(model) if tilted else _ABOUT[model.method_]
-    notes = [about, adjustment, *_fit_notes(model)]
+    notes = [about, adjustment, *fit_notes(model)]
     return Summary(_title(model), sections, notes, pd.concat(frames, ignore_index=True))

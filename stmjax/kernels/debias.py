@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 from stmjax.kernels.corpus import einsum
 from stmjax.kernels.families import Family, get_family, map_outputs, weighted_gram
 from stmjax.kernels.glm import GLMParams, Problem, make_problem, unstack
+from stmjax.kernels.monte_carlo import chain_deviations
 from stmjax.kernels.score import Instruments, Score, calibrated_score, make_instruments
 from stmjax.solvers import Optimality, SolverInfo, implicit, iterate
 
@@ -94,11 +95,7 @@ def _conclude(
     topic = jnp.zeros_like(model)
     if len(predictor) > 1:
         residuals = weights * family.residual(predictor, problem.y)
-        moves = (residuals - residuals.mean(0)) / (len(residuals) - 1) ** 0.5
-        # A slow chain's mean is off by about half the gap between its halves, and its variance
-        # falls short by as much again.
-        drift = 2**0.5 * einsum("t,tic->ic", instruments.pairing[1], residuals)
-        moves = jnp.concatenate([moves, drift[None]])
+        moves = chain_deviations(residuals)
         by_row = moves.transpose(1, 2, 0)
         separately = propagate(einsum("ict,idt->cid", by_row, by_row))
         totals = einsum("tic,ik->tck", moves, instruments.columns[0]).reshape(len(moves), -1)
