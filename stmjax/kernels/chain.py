@@ -8,6 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from stmjax.kernels.corpus import Counts, multiply, normalise
+from stmjax.kernels.negative_binomial import Dispersion, SplitCounts
+from stmjax.kernels.overdispersion import Profile, fit_overdispersion, profile_dispersion
+from stmjax.kernels.word_prior import word_weights
+from stmjax.kernels.sampler import topic_weights
 from stmjax.kernels.prior import Prior, to_proportions
 from stmjax.kernels.sampler import Documents, Setting, Shared, move_documents, move_shared
 
@@ -24,6 +28,7 @@ def start_chain(
     proportions: Float[Array, "n topics"],
     lengths: Float[Array, "n 1"],
     design: Float[Array, "n columns"],
+    common: Array,
 ) -> tuple[Documents, Setting, Shared]:
     """A chain at rest near a point estimate, such as that of `refine_topics`.
 
@@ -39,7 +44,7 @@ def start_chain(
     coef = multiply(design.T, latent)
     variances = (latent - multiply(design, coef)).var(0) + 0.1
     level = xp.arange(n_documents, dtype=dtype) * 0.618034 % 1 * 1.98 - 0.99
-    documents = Documents(latent, xp.zeros_like(latent), level, xp.zeros_like(level))
+    documents = Documents(latent, 0 * lengths, xp.zeros((n_documents, n_topics + 1), dtype), level, xp.zeros_like(level), lengths)
     numbers = xp.arange(n_documents, dtype="int32")
     setting = Setting(lengths, design, typical, xp.ones_like(lengths), numbers)
 
@@ -57,9 +62,10 @@ def start_chain(
         key,
         roots=softened + xp.log(-xp.expm1(-softened)),
         root_velocity=xp.zeros_like(softened),
-        units=tokens,
+        units=tokens + 0 * softened,
         words=normalise(softened**2, axis=0),
         concentration=scalar(_CONCENTRATION),
+        dispersion=Dispersion(0 * frequencies[:, 0] + 1e-3, scalar(0.5), common, frequencies[common, 0]),
         prior=Prior(shape.astype(dtype), coef, xp.eye(n_topics, dtype=dtype) / variances, tilt),
         shape_velocity=xp.zeros(2, dtype=dtype),
         shape_mass=xp.eye(2, dtype=dtype) * (lengths.sum() + 100),
@@ -82,6 +88,21 @@ def tune_documents(
     pace = xp.minimum(xp.asarray(setting.pace) * xp.clip(1.4 - refused, 0.4, 1.1), 1)
     fresh = documents._replace(rejections=xp.zeros_like(refused[:, 0]))
     return fresh, setting._replace(typical=typical, pace=pace)
+
+
+def survey(counts, documents, setting, shared):
+    weights = topic_weights(documents, setting, shared.prior)
+    profile = profile_dispersion(counts, weights, shared.words, shared.dispersion)
+    return setting._replace(effective_lengths=documents.effective_lengths), profile
+
+
+def tune_words(shared, evidence, profile, frequencies):
+    weights = word_weights(shared.roots, shared.units)
+    units = jnp.maximum(evidence.word_gradient.expected, 1e-3) / weights.sum(0)
+    root = jnp.sqrt(weights * units)
+    roots = jnp.maximum(root + jnp.log(-jnp.expm1(-root)), -15)
+    dispersion = fit_overdispersion(profile, frequencies, shared.dispersion)
+    return shared._replace(units=units, roots=roots, dispersion=dispersion)
 
 
 def split_rhat(draws: Float[Array, "draws n topics"]) -> Float[Array, " topics"]:

@@ -77,7 +77,7 @@ def _sum_runs(rows: Array, parts: Array) -> Array:
     return jnp.where((places == len(rows) - 1) | (jnp.roll(rows, -1, 0) != rows), sums, 0)
 
 
-def _sum_segments(counts: Corpus | Segments, term: Callable[..., Any], *factors: Array) -> Any:
+def sum_segments(counts: Corpus | Segments, term: Callable[..., Any], *factors: Array) -> Any:
     """Add up `term(counts, rows of the first factor, partners in the last)` over each row."""
     segments = counts.by_document if isinstance(counts, Corpus) else counts
     padded = [jnp.pad(factor, ((0, 0), (0, -factor.shape[1] % _LANES))) for factor in factors]
@@ -120,7 +120,7 @@ def multiply(counts: Rows, other: Float[Array, "columns k"]) -> Float[Array, "ro
     if not isinstance(counts, Corpus | Segments):
         with jax.default_matmul_precision("highest"):
             return counts @ other
-    return _sum_segments(counts, partial(einsum, "se,sek->sk"), other)[:, : other.shape[1]]
+    return sum_segments(counts, partial(einsum, "se,sek->sk"), other)[:, : other.shape[1]]
 
 
 def likelihood_gradient(
@@ -145,7 +145,7 @@ def likelihood_gradient(
 
     if not isinstance(counts, Corpus | Segments):
         return term(counts, own, other, "ek")
-    value, gradient = _sum_segments(counts, partial(term, axes="sek"), own, other)
+    value, gradient = sum_segments(counts, partial(term, axes="sek"), own, other)
     return value, gradient[:, : own.shape[1]]
 
 
@@ -161,7 +161,7 @@ def observed_information(
 
     size = own.shape[1]
     if isinstance(counts, Corpus | Segments):
-        return _sum_segments(counts, term, own, other)[:, :size, :size]
+        return sum_segments(counts, term, own, other)[:, :size, :size]
     # A few rows at a time, or the shares would take rows x columns x k.
     return jax.lax.map(
         lambda row: term(row[0][None], row[1][None], other[None])[0], (counts, own), batch_size=32

@@ -15,7 +15,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from stmjax.kernels.corpus import Counts, einsum, likelihood_gradient, normalise
+from stmjax.kernels.corpus import einsum, normalise
+from stmjax.kernels.negative_binomial import (
+    DispersedTopics,
+    Dispersion,
+    Gradient,
+    SplitCounts,
+    disperse_topics,
+    document_gradient,
+    word_gradient,
+)
 from stmjax.kernels.noise import normal_by_row
 from stmjax.kernels.prior import (
     SHAPE_RANGE,
@@ -39,17 +48,21 @@ class Documents(NamedTuple):
     """The chain's state for a shard of documents. Velocities are in standard units."""
 
     latent: Float[Array, "n topics"]
-    velocity: Float[Array, "n topics"]
+    log_size: Float[Array, "n 1"]
+    """The logarithm of the size factor, which has a standard normal prior."""
+    velocity: Float[Array, "n topics+1"]
     level: Float[Array, " n"]
     """Between -1 and 1: the uniform variable of the Metropolis test."""
     rejections: Float[Array, " n"]
     """Since the last tuning."""
+    effective_lengths: Float[Array, "n 1"]
+    """The number of independent tokens that would say as much as the document does."""
 
 
 class Setting(NamedTuple):
     """What stays fixed for a shard between two tunings."""
 
-    lengths: Float[Array, "n 1"]
+    effective_lengths: Float[Array, "n 1"]
     design: Float[Array, "n columns"]
     """A constant and the controls, orthonormal over the corpus; zero on rows of padding."""
     typical: Float[Array, "n topics"]
@@ -67,11 +80,12 @@ class Shared(NamedTuple):
     roots: Float[Array, "words topics"]
     """See `word_weights`."""
     root_velocity: Float[Array, "words topics"]
-    units: Float[Array, " topics"]
-    """Each topic's tokens at the start."""
+    units: Float[Array, "words topics"]
+    """Effective tokens for each unit of weight, at the last tuning."""
     words: Float[Array, "words topics"]
     """The topics, as columns."""
     concentration: Float[Array, ""]
+    dispersion: Dispersion
     prior: Prior
     shape_velocity: Float[Array, " 2"]
     shape_mass: Float[Array, "2 2"]
@@ -88,7 +102,7 @@ class Shared(NamedTuple):
 class Evidence(NamedTuple):
     """What a shard tells the shared state. Shards' evidence adds up."""
 
-    word_gradient: Float[Array, "words topics"]
+    word_gradient: Gradient
     moments: Moments
     shape_force: Float[Array, " 2"]
     shape_curvature: Float[Array, "2 2"]
@@ -102,30 +116,47 @@ class Evidence(NamedTuple):
 
 
 class _Point(NamedTuple):
-    latent: Array
-    proportions: Array
+    position: Array
+    weights: Array
     force: Array
     surplus: Array
     shape_force: Array
-    log_likelihood: Array
+    effective_lengths: Array
     log_density: Array
+    by_common: Gradient
+    """With documents as rows, like the rest."""
 
 
-def _evaluate(counts: Counts, latent: Array, setting: Setting, shared: Shared) -> _Point:
-    logs, slope, shape_slopes = log_weights(latent, shared.prior.shape)
-    proportions = jax.nn.softmax(logs + tilts(setting.design, shared.prior)) + _FLOOR
-    log_likelihood, gradient = likelihood_gradient(counts, proportions, shared.words)
-    surplus = proportions * (gradient - setting.lengths)  # tokens claimed, less tokens expected
-    deviation = latent - einsum("nc,ck->nk", setting.design, shared.prior.coef)
-    pull = einsum("nk,kl->nl", deviation, shared.prior.precision)
+def topic_weights(
+    documents: Documents, setting: Setting, prior: Prior
+) -> Float[Array, "n topics"]:
+    """The proportions that the likelihood sees, times the size factor."""
+    logs = log_weights(documents.latent, prior.shape)[0] + tilts(setting.design, prior)
+    return (jax.nn.softmax(logs) + _FLOOR) * jnp.exp(documents.log_size)
+
+
+def _evaluate(
+    counts: SplitCounts, position: Array, setting: Setting, topics: DispersedTopics, prior: Prior
+) -> _Point:
+    latent, log_size = position[:, :-1], position[:, -1:]
+    logs, slope, shape_slopes = log_weights(latent, prior.shape)
+    proportions = jax.nn.softmax(logs + tilts(setting.design, prior)) + _FLOOR
+    weights = proportions * jnp.exp(log_size)
+    log_likelihood, (observed, expected), by_common = document_gradient(counts, weights, topics)
+    surplus = weights * (observed - expected)
+    size_force = surplus.sum(1, keepdims=True)
+    surplus -= proportions * size_force
+    deviation = latent - einsum("nc,ck->nk", setting.design, prior.coef)
+    pull = einsum("nk,kl->nl", deviation, prior.precision)
     return _Point(
-        latent,
-        proportions,
-        surplus * slope - pull,
+        position,
+        weights,
+        jnp.concatenate([surplus * slope - pull, size_force - log_size], 1),
         surplus,
         jnp.stack([(surplus * shape_slope).sum(1) for shape_slope in shape_slopes], axis=1),
-        log_likelihood,
-        log_likelihood - (pull * deviation).sum(1) / 2,
+        (proportions * expected).sum(1, keepdims=True),
+        log_likelihood - ((pull * deviation).sum(1) + log_size[:, 0] ** 2) / 2,
+        jax.tree.map(jnp.transpose, by_common),
     )
 
 
@@ -138,21 +169,24 @@ def _limit(force: Array) -> Array:
 
 
 def move_documents(
-    counts: Counts, documents: Documents, setting: Setting, shared: Shared
+    counts: SplitCounts, documents: Documents, setting: Setting, shared: Shared
 ) -> tuple[Documents, Evidence]:
     """One exact Markov step for each document, given the topics and the prior."""
     n_topics = documents.latent.shape[1]
     # A count's information about its latent value goes as its weight to the 1 - 2 power.
     exponent = jnp.maximum(1 - 2 * shared.prior.shape[0], 0)
     relative = jnp.exp(exponent * jnp.log(n_topics * setting.typical + 0.3))  # faster than a power
-    information = setting.lengths / n_topics * relative
-    scale = jax.lax.rsqrt(jnp.diagonal(shared.prior.precision) + shared.stiffness * information)
+    information = setting.effective_lengths / n_topics * relative
+    mass = jnp.diagonal(shared.prior.precision) + shared.stiffness * information
+    scale = jax.lax.rsqrt(jnp.concatenate([mass, 1 + 2 * setting.effective_lengths], 1))
     step = shared.step * setting.pace
-    noise = normal_by_row(shared.key, setting.numbers, n_topics).astype(scale.dtype)
+    noise = normal_by_row(shared.key, setting.numbers, n_topics + 1).astype(scale.dtype)
     start = _refresh(documents.velocity, noise, shared.persistence)
-    here = _evaluate(counts, documents.latent, setting, shared)
+    topics = disperse_topics(shared.words, shared.dispersion)
+    position = jnp.concatenate([documents.latent, documents.log_size], 1)
+    here = _evaluate(counts, position, setting, topics, shared.prior)
     halfway = start + step / 2 * _limit(here.force * scale)
-    there = _evaluate(counts, here.latent + step * scale * halfway, setting, shared)
+    there = _evaluate(counts, position + step * scale * halfway, setting, topics, shared.prior)
     end = halfway + step / 2 * _limit(there.force * scale)
     log_ratio = there.log_density - here.log_density - (end**2 - start**2).sum(1) / 2
 
@@ -162,23 +196,29 @@ def move_documents(
     accept = jnp.log(abs(level)) < log_ratio
     point = jax.tree.map(lambda new, old: jnp.where(accept, new.T, old.T).T, there, here)
     moved = Documents(
-        point.latent,
+        point.position[:, :-1],
+        point.position[:, -1:],
         jnp.where(accept[:, None], end, -start),
         jnp.where(accept, level * jnp.exp(-jnp.maximum(log_ratio, -50)), level),
         documents.rejections + ~accept,
+        point.effective_lengths,
     )
-    real = setting.lengths[:, 0] > 0
+    real = counts.lengths[:, 0] > 0
+    by_common = jax.tree.map(jnp.transpose, point.by_common)
+    log_likelihood, gradient = word_gradient(
+        counts, point.weights, shared.words, shared.dispersion, by_common
+    )
     return moved, Evidence(
-        likelihood_gradient(counts.T, shared.words, point.proportions)[1],
-        sum_moments(point.latent, setting.design),
+        gradient,
+        sum_moments(moved.latent, setting.design),
         point.shape_force.sum(0),
         einsum("na,nb->ab", point.shape_force, point.shape_force),
         einsum("nc,nk->ck", setting.design[:, 1:], point.surplus),
         einsum("nc,nk->ck", setting.design[:, 1:] ** 2, point.surplus**2),
-        (real * (_limit(here.force * scale) ** 2).mean(1)).sum(),
+        (real * (_limit(here.force * scale)[:, :-1] ** 2).mean(1)).sum(),
         (real & accept).sum(dtype=scale.dtype),
-        point.log_likelihood.sum(),
-        setting.lengths.sum(),
+        log_likelihood,
+        counts.lengths.sum(),
     )
 
 
@@ -189,22 +229,21 @@ def _langevin(shared: Shared, velocity: Array, force: Array, noise: Array) -> tu
     return _STEP / 2 * (kicked + refreshed), refreshed
 
 
-def _move_words(shared: Shared, word_gradient: Array, noise: Array) -> Shared:
-    claimed = shared.words * word_gradient
-    tokens = claimed.sum(0)
+def _move_words(shared: Shared, gradient: Gradient, noise: Array) -> Shared:
+    observed, expected = (shared.words * part for part in gradient)
     weights = word_weights(shared.roots, shared.units)
     split = normalise(weights)
     # In the log-weights; then by the chain rule, with the Jacobian, in the roots.
     pull, anchor = split_prior(split, shared.concentration)
-    force = claimed - tokens * shared.words + pull
+    force = observed - expected - (observed - expected).sum(0) * shared.words + pull
     rising = jax.nn.sigmoid(shared.roots)
     force = (2 * force - 1) * rising / jax.nn.softplus(shared.roots) + 1 - rising
-    growth = jnp.maximum(tokens / (weights.sum(0) * shared.units), 1)
+    growth = jnp.maximum(expected.sum(0) / (weights * shared.units).sum(0), 1)
     scale = jax.lax.rsqrt(4 * growth + 2 * shared.concentration)
     change, velocity = _langevin(shared, shared.root_velocity, force * scale, noise)
     roots = jnp.maximum(shared.roots + scale * change, -15)
 
-    matched = match_concentration(split, anchor, claimed.sum(1))
+    matched = match_concentration(split, anchor, observed.sum(1))
     return shared._replace(
         roots=roots,
         root_velocity=velocity,

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 from scipy import linalg
 
-from stmjax.kernels.chain import WINDOW, split_rhat, start_chain, tune_documents
+from stmjax.kernels.chain import WINDOW, split_rhat, start_chain, survey, tune_documents, tune_words
 from stmjax.kernels.prior import Prior, tilts, to_proportions
 from stmjax.kernels.sampler import Documents, Evidence, Setting, Shared, move_documents, move_shared
 from stmjax.pipeline.checkpoint import Checkpoint
@@ -40,6 +40,15 @@ def _move_shared(shared: Shared, evidence: list[Evidence]) -> Shared:
     return move_shared(shared, add_up(evidence))
 
 
+_survey = shard_jit(survey)
+
+
+@quick_jit
+def _tune_words(shared, evidence, profiles, earlier, weight, frequencies):
+    profile = jax.tree.map(lambda a, b: a + weight * (b - a), earlier, add_up(profiles))
+    return tune_words(shared, add_up(evidence), profile, frequencies), profile
+
+
 class Posterior(NamedTuple):
     """The kept part of a chain."""
 
@@ -48,6 +57,7 @@ class Posterior(NamedTuple):
     history: np.ndarray
     mixing: float
     has_zeros: bool
+    dispersion: Any
 
 
 class _Stage(NamedTuple):
@@ -92,13 +102,17 @@ class _Chain:
     def __init__(self, shards: Shards, start: Refined, design: np.ndarray, n_draws: int) -> None:
         given: list[Any] = [start.topics, start.proportions, shards.counts.sum(1)[:, None], design]
         key: Any = np.zeros(2, np.uint32)
-        documents, setting, shared = start_chain(key, *(x.astype(np.float32) for x in given))
+        documents, setting, shared = start_chain(key, *(x.astype(np.float32) for x in given), shards.common)
         self.shards, self.shared = shards, from_leader(lambda: shared)
         self.documents, self.settings = shards.split(documents), shards.split(setting)
         self.draws = np.zeros((n_draws, *start.proportions.shape), np.float32)
         self.words = np.zeros((2, *shared.words.shape))  # the early and the late draws' parts
         self.history: list[Any] = []
         self.stage = self.n_drawn = 0
+        from stmjax.kernels.overdispersion import Profile
+        self.profile = Profile(np.zeros((len(shared.words), 25), np.float32), np.zeros(9, np.float32))
+        totals = shards.counts.sum(0)
+        self.frequencies = (totals / totals.sum()).astype(np.float32)
 
     def snapshot(self) -> tuple[Any, ...]:
         """All that the rest of the run depends on."""
@@ -130,6 +144,13 @@ class _Chain:
             self.documents, evidence = self.shards.sweep(_move_documents, by_shard, self.shared)
             self.shared = _move_shared(self.shared, evidence)
             self.history.append(np.float32(self.shared.log_likelihood))
+            if (t := len(self.history)) in (1, 2, 10, 20, 40, 60, 80, 100, 150, 200, 250, 300, 350):
+                self.settings, profiles = self.shards.sweep(_survey, (self.documents, self.settings), self.shared)
+                self.shared, self.profile = _tune_words(self.shared, evidence, profiles, self.profile, np.float32(1 if t <= 150 else 0.5), self.frequencies)
+                import os
+                if os.environ.get("DBG"):
+                    d = self.shared.dispersion; l = np.log(d.by_word); mu = self.frequencies @ l
+                    print(t, "conc %.0f sd %.2f m %.2f M %d" % (np.exp(-mu), (self.frequencies @ (l-mu)**2)**.5, d.multiplicative, len(d.common)), "step %.2f stiff %.2f wc %.2f ll %.4f" % (self.shared.step, self.shared.stiffness, self.shared.concentration, self.history[-1]), self.shared.prior.shape)
             advance()
         convert = partial(_to_proportions, prior=jax.device_get(self.shared.prior))
         return self.shards.join(self.shards.run(convert, self.documents, self.settings))
@@ -209,5 +230,5 @@ def sample(
     power = np.asarray(chain.shared.prior.shape)[0]
     has_zeros = bool(power > 1 and (chain.draws[-1] == 0).mean() > 0.05)
     return Posterior(
-        chain.words.sum(0).T, chain.draws, np.array(chain.history, float), mixing, has_zeros
+        chain.words.sum(0).T, chain.draws, np.array(chain.history, float), mixing, has_zeros, jax.device_get(chain.shared.dispersion)
     )

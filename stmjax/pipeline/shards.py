@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from stmjax.kernels.corpus import Corpus, Counts
+from stmjax.kernels.negative_binomial import SplitCounts
 from stmjax.pipeline.compiling import one_core_jit, quick_jit
 from stmjax.pipeline.devices import add_up, all_reduce, current_devices, gather, is_local
 from stmjax.pipeline.packing import choose_length, count_segments, on_cpu, pack_rows, round_up
@@ -25,7 +26,7 @@ _add_up = quick_jit(add_up)
 def shard_jit(step: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `step(counts, ...)`. Dense counts need XLA's threaded library for their products."""
     packed, dense = one_core_jit(step), quick_jit(step)
-    return lambda counts, *rest: (packed if isinstance(counts, Corpus) else dense)(counts, *rest)
+    return lambda counts, *rest: (packed if isinstance(counts, Corpus | SplitCounts) else dense)(counts, *rest)
 
 
 def cut_documents(counts: Matrix, n_devices: int = 1) -> np.ndarray:
@@ -52,8 +53,8 @@ class Shards:
     Given `spill`, packed shards wait on disk instead of on their devices.
     """
 
-    def __init__(self, counts: Matrix, run: Mapper, spill: Spill | None = None) -> None:
-        self.counts, self.run, self.spill = counts, run, spill
+    def __init__(self, counts: Matrix, run: Mapper, spill: Spill | None = None, common: np.ndarray | None = None) -> None:
+        self.counts, self.run, self.spill, self.common = counts, run, spill, common
         devices = current_devices()
         bounds = cut_documents(counts, len(devices))
         self.n_rows = round_up(int(np.diff(bounds).max()))
@@ -71,8 +72,18 @@ class Shards:
         n_words = self.counts.shape[1]
         dense = self.counts.nnz > _DENSE_FROM * self.counts.shape[0] * n_words
 
+        dense &= self.common is None
+
+        def without_common(block: sparse.csr_array) -> sparse.csr_array:
+            if self.common is None or not len(self.common):
+                return block
+            block = block.copy()
+            block.data[np.isin(block.indices, self.common, kind="table")] = 0
+            block.eliminate_zeros()
+            return block
+
         def measure(rows: slice) -> tuple[np.ndarray, np.ndarray]:
-            block = self.counts[rows]
+            block = without_common(self.counts[rows])
             return np.diff(block.indptr), np.bincount(block.indices, minlength=n_words)
 
         by_document, by_word = map(_layout, zip(*self.run(measure, self.rows), strict=True))
@@ -81,11 +92,14 @@ class Shards:
             block = self.counts[rows]
             indptr = np.pad(block.indptr, (0, self.n_rows - block.shape[0]), "edge")
             arrays = block.data.astype(np.float32), block.indices, indptr
-            block = sparse.csr_array(arrays, shape=(self.n_rows, n_words))
-            packed = block.toarray() if dense else Corpus(
+            whole = sparse.csr_array(arrays, shape=(self.n_rows, n_words))
+            block = without_common(whole)
+            packed: Any = block.toarray() if dense else Corpus(
                 pack_rows(block, n_rows=self.n_rows, **by_document),
                 pack_rows(block.T.tocsr(), n_rows=n_words, **by_word),
             )  # fmt: skip
+            if self.common is not None:
+                packed = SplitCounts(packed, whole[:, self.common].T.toarray("C"), whole.sum(1)[:, None])
             if self.spill is not None:
                 leaves, structure = jax.tree.flatten(packed)
                 read = self.spill(leaves)

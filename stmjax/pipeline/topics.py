@@ -15,7 +15,7 @@ from stmjax.pipeline.parallel import workers
 from stmjax.pipeline.refinement import refine
 from stmjax.pipeline.sampling import SETTLED, sample
 from stmjax.pipeline.shards import Shards
-from stmjax.pipeline.streaming import Matrix, StreamedCounts, in_memory, select, spilling
+from stmjax.pipeline.streaming import Matrix, StreamedCounts, blocks, in_memory, select, spilling
 from stmjax.pipeline.thinning import thin_long_documents
 
 METHODS = ("posterior", "mle", "paper")
@@ -40,6 +40,7 @@ class TopicFit:
     """Whether the data show that documents lack some topics altogether."""
     mixing: float | None = None
     """The sampler's split R-hat."""
+    dispersion: object = None
     covariates: np.ndarray | None = None
     """The paper's corrected logarithms, from the tokens that its first topics did not see."""
 
@@ -100,8 +101,11 @@ def fit_topics(
             prevalence, history = refined.proportions.mean(0, dtype=float), refined.history
             fit = TopicFit(refined.topics, prevalence, history, len(history), refined.converged)
             return restore(fit)
+        del shards
+        present = sum(np.bincount(b.indices, minlength=used.shape[1]) for _, b in blocks(used))
+        common = np.flatnonzero(present > used.shape[0] / 2).astype(np.int32)
         posterior = sample(
-            shards,
+            Shards(used, run, spill, common),
             refined,
             None if controls is None else controls[rows],
             seed=seed,
@@ -118,6 +122,7 @@ def fit_topics(
         draws=posterior.draws,
         has_zeros=posterior.has_zeros,
         mixing=posterior.mixing,
+        dispersion=posterior.dispersion,
     )
     return restore(fit)
 

@@ -1,0 +1,207 @@
+"""The likelihood of counts that vary more than sampling explains.
+
+Document i has N tokens, and gives word j the probability p. The count is negative binomial, with
+
+    mean = N p,    variance = mean (1 + excess),    excess = N d (1 - m + m p / f),
+
+where d is the word's dispersion and f its frequency in the corpus. At m = 0, one d for all words
+is the Dirichlet-multinomial with concentration 1 / d: a word that has come once comes again. At
+m = 1 the noise is multiplicative, as that of sequencing reads is. At d = 0 it is the multinomial.
+
+The proportions need not sum to one. Their sum is the document's size factor, which takes up the
+noise that the commonest words put into N.
+
+Only common words show m, and their zeros then cost a dense pass. The others have m = 0, so their
+zeros add up to a term that is linear in the topics.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from stmjax.kernels.corpus import Corpus, Segments, einsum, sum_segments
+
+LOWEST_LEVEL, N_LEVELS = -21, 25
+"""Functions of a word's dispersion are interpolated between its values at these powers of two."""
+
+
+class Dispersion(NamedTuple):
+    """How much more than multinomial counts each word's counts vary."""
+
+    by_word: Float[Array, " words"]
+    """The d of each word."""
+    multiplicative: Float[Array, ""]
+    """The m of the common words."""
+    common: Int[Array, " common"]
+    """Which words those are."""
+    frequencies: Float[Array, " common"]
+    """Their f."""
+
+
+class SplitCounts(NamedTuple):
+    """Counts with the common words in a dense block."""
+
+    rare: Corpus | Segments
+    """All words' columns; those of the common words are empty."""
+    common: Float[Array, "common documents"]
+    lengths: Float[Array, "documents 1"]
+
+
+class DispersedTopics(NamedTuple):
+    """What the likelihood needs of the topics and the dispersion, whatever the documents."""
+
+    rare: Float[Array, "words topics"]
+    """Probabilities over dispersions, and zero for the common words."""
+    by_level: Float[Array, "levels topics"]
+    """The rare words' probability at each level of dispersion."""
+    common: Float[Array, "common topics"]
+    constant: Float[Array, "common 1"]
+    """With `slope`, a common word's excess a token as a linear function of its probability."""
+    slope: Float[Array, "common 1"]
+
+
+class Gradient(NamedTuple):
+    """A gradient as the difference of two positive parts, whose ratio is an EM step."""
+
+    observed: Array
+    expected: Array
+
+
+
+
+def levels(dtype: jnp.dtype) -> Float[Array, " levels"]:
+    """The dispersions between which functions are interpolated."""
+    return jnp.array([2.0 ** (LOWEST_LEVEL + level) for level in range(N_LEVELS)], dtype)
+
+
+def cubic_weights(places: Float[Array, " n"], n_nodes: int) -> Float[Array, "n nodes"]:
+    """Lagrange's weights on the four nearest whole numbers, for places from 1 to `n_nodes - 2`."""
+    gap = abs(places[:, None] - jnp.arange(n_nodes, dtype=places.dtype))
+    return jnp.where(gap < 2, (gap - 1) * (gap - 2) * jnp.where(gap < 1, gap + 1, 1 - gap / 3) / 2, 0)
+
+
+def _level_weights(dispersion: Dispersion) -> Float[Array, "words levels"]:
+    weights = cubic_weights(jnp.log2(dispersion.by_word) - LOWEST_LEVEL, N_LEVELS)
+    return weights.at[dispersion.common].set(0)
+
+
+def level_exposures(lengths: Float[Array, "documents 1"]) -> Float[Array, "documents levels"]:
+    """Minus the log of a rare word's chance of being absent, over its probability."""
+    nodes = levels(lengths.dtype)
+    return jnp.log1p(lengths * nodes) / nodes
+
+
+def disperse_topics(words: Float[Array, "words topics"], dispersion: Dispersion) -> DispersedTopics:
+    """Join the topics, as columns, with the dispersion."""
+    own, share = dispersion.by_word[dispersion.common], dispersion.multiplicative
+    return DispersedTopics(
+        (words / dispersion.by_word[:, None]).at[dispersion.common].set(0),
+        einsum("jq,jk->qk", _level_weights(dispersion), words),
+        words[dispersion.common],
+        (own * (1 - share))[:, None],
+        (own * share / dispersion.frequencies)[:, None],
+    )
+
+
+def _repeat_terms(repeats: Array, shape: Array) -> tuple[Array, Array]:
+    """The sum of `log(shape + r)` over the repeats r = 1, 2, ..., and its derivative in the shape.
+
+    The value lacks `repeats * (log(shape + repeats + 1/2) - 1)`. Both are the midpoint rule with an
+    end correction, within 0.002 of the gamma functions at a fraction of their cost.
+    """
+    growth = jnp.log1p(repeats / (shape + 0.5))
+    inverse = 1 / ((shape + 0.6) * (shape + 0.6 + repeats))
+    correction = repeats / 24 * inverse
+    slope = growth - correction * inverse * (2 * shape + 1.2 + repeats)
+    return (shape + 0.5) * growth + correction, slope
+
+
+def log_density_ratio(counts: Array, shape: Array, excess: Array) -> Array:
+    """The log of a count's probability over that of zero, less terms in the count alone."""
+    first = jnp.minimum(counts, 1)
+    repeats, means, damping = counts - first, shape * excess, 1 / (1 + excess)
+    # As one ratio near one, this keeps its digits both for huge counts and for tiny excesses.
+    ratio = jnp.maximum((means / (repeats + 0.5) - 1) * damping, jnp.finfo(means.dtype).eps - 1)
+    value = _repeat_terms(repeats, shape)[0]
+    return first * jnp.log(means * damping) + repeats * jnp.log1p(ratio) + value
+
+
+def common_terms(
+    counts: SplitCounts, probabilities: Array, constant: Array, slope: Array
+) -> tuple[Array, Gradient]:
+    """Each common count's log-likelihood, and its derivative in the probability."""
+    lengths = jnp.maximum(counts.lengths.T, 1e-6)  # an empty document then says next to nothing
+    probabilities = jnp.maximum(probabilities, 1e-12)
+    per_token = constant + slope * probabilities
+    excess, concentration = lengths * per_token, 1 / per_token
+    shape, bursty = probabilities * concentration, constant * concentration
+    first, absence = jnp.minimum(counts.common, 1), jnp.log1p(excess)
+    value = log_density_ratio(counts.common, shape, excess) - shape * absence
+    tables = first + shape * _repeat_terms(counts.common - first, shape)[1]
+    steady = (1 - bursty) * (1 / (1 + excess))
+    observed = (bursty * tables + steady * counts.common) / probabilities
+    return value, Gradient(observed, bursty * absence * concentration + steady * lengths)
+
+
+def _rare_terms(counts: Array, own: Array, other: Array) -> tuple[Array, Array, Array, Array]:
+    """Each entry's count, the log of its shape and its log-likelihood; each segment's gradient."""
+    shape = einsum("sk,sek->se", own, other)
+    counts, shape = jnp.where(shape > 0, counts, 0), jnp.where(shape > 0, shape, 1)
+    first, log_shape = jnp.minimum(counts, 1), jnp.log(shape)
+    repeats = counts - first
+    value, slope = _repeat_terms(repeats, shape)
+    value += first * log_shape + repeats * jnp.log(shape + repeats + 0.5)
+    return counts, log_shape, value, einsum("se,sek->sk", first / shape + slope, other)
+
+
+def document_gradient(
+    counts: SplitCounts, weights: Float[Array, "documents topics"], topics: DispersedTopics
+) -> tuple[Float[Array, " documents"], Gradient, Gradient]:
+    """Each document's log-likelihood up to a constant, and its gradient in the topics' weights.
+
+    The weights are the proportions times the size factor. The last result is the derivative in
+    each common word's probability, which `word_gradient` takes.
+    """
+
+    def term(*tile: Array) -> tuple[Array, Array]:
+        _, _, value, gradient = _rare_terms(*tile)
+        return value.sum(1), gradient
+
+    value, observed = sum_segments(counts.rare, term, weights, topics.rare)
+    expected = einsum("iq,qk->ik", level_exposures(counts.lengths), topics.by_level)
+    value, observed = value - (weights * expected).sum(1), observed[:, : weights.shape[1]]
+    probabilities = einsum("jk,ik->ji", topics.common, weights)
+    values, parts = common_terms(counts, probabilities, topics.constant, topics.slope)
+    observed += einsum("ji,jk->ik", parts.observed, topics.common)
+    expected += einsum("ji,jk->ik", parts.expected, topics.common)
+    return value + values.sum(0), Gradient(observed, expected), parts
+
+
+def word_gradient(
+    counts: SplitCounts,
+    weights: Float[Array, "documents topics"],
+    words: Float[Array, "words topics"],
+    dispersion: Dispersion,
+    by_common: Gradient,
+) -> tuple[Float[Array, ""], Gradient]:
+    """The tokens' summed log-probability, and the log-likelihood's gradient in the topics."""
+    topics = disperse_topics(words, dispersion)
+
+    def term(*tile: Array) -> tuple[Array, Array, Array]:
+        counts, log_shape, _, gradient = _rare_terms(*tile)
+        return counts.sum(1), einsum("se,se->s", counts, log_shape), gradient
+
+    totals, logs, observed = sum_segments(counts.rare.T, term, topics.rare, weights)
+    observed = observed[:, : words.shape[1]] / dispersion.by_word[:, None]
+    by_level = einsum("iq,ik->qk", level_exposures(counts.lengths), weights)
+    expected = einsum("jq,qk->jk", _level_weights(dispersion), by_level)
+    probabilities = einsum("jk,ik->ji", topics.common, weights)
+    observed, expected = (
+        rare.at[dispersion.common].set(einsum("ji,ik->jk", part, weights))
+        for rare, part in zip((observed, expected), by_common, strict=True)
+    )
+    value = (logs + totals * jnp.log(dispersion.by_word)).sum()
+    value += einsum("ji,ji->", counts.common, jnp.log(jnp.maximum(probabilities, 1e-12)))
+    value -= (counts.lengths[:, 0] * jnp.log(weights.sum(1))).sum()
+    return value, Gradient(observed, expected)
