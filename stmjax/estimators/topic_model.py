@@ -166,7 +166,10 @@ class BaseTopicModel(DocumentsMixin, ReadingMixin, SaveMixin, TransformerMixin, 
         self.components_, self.prevalence_ = fit.topics, fit.prevalence
         self.n_components_, self.n_documents_ = len(fit.topics), counts.shape[0]
         self.history_ = fit.history
-        self.n_iter_, self.converged_, self.mixing_ = fit.n_iter, fit.converged, fit.mixing
+        self.n_iter_, self.converged_, self.n_chains_ = fit.n_iter, fit.converged, fit.n_chains
+        error = fit.monte_carlo_error
+        self.mixing_ = None if error is None else float(np.hypot(1, error))
+        self.dispersion_, self.overdispersion_ = fit.dispersion, fit.overdispersion
         if not fit.converged:
             warnings.warn(
                 f"The topics had not settled after {fit.n_iter:,} sweeps. Raise max_iter, or ask "
@@ -183,7 +186,12 @@ class BaseTopicModel(DocumentsMixin, ReadingMixin, SaveMixin, TransformerMixin, 
         """Proportions, and the covariates that go with them."""
         with use_devices(self.device, local=True):
             return infer_both(
-                counts, self.components_, self.prevalence_, method=self.method_, offset=offset
+                counts,
+                self.components_,
+                self.prevalence_,
+                method=self.method_,
+                offset=offset,
+                dispersion=self.dispersion_,
             )
 
     def _transform_offset(self) -> float:
@@ -259,11 +267,18 @@ class TopicModel(BaseTopicModel):
         If the number of topics was chosen: what `search_components` returns.
     method_, n_components_, n_documents_, seed_
         What the fit used.
+    overdispersion_ : float or None
+        How many times the multinomial's variance a typical token's count has. One means that words
+        repeat no more than chance explains. Only `"posterior"` learns it.
+    dispersion_ : Dispersion or None
+        Word by word: `.by_word` holds each one's dispersion, and `.common` the columns of those
+        whose noise is multiplicative.
     history_ : ndarray
-        The log-likelihood per token, by sweep.
-    n_iter_, converged_
+        The log-likelihood per token, by sweep, one chain after another.
+    n_iter_, n_chains_, converged_
     mixing_ : float or None
-        The sampler's R-hat, near one if the chain has settled.
+        R-hat: the factor by which Monte Carlo error widens the worst topic's or coefficient's
+        spread. The sampler has settled when it is under 1.17.
 
     Examples
     --------

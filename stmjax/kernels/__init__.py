@@ -11,6 +11,7 @@ from stmjax.kernels.embedding import Embedding, embedding_loss, fit_embedding, s
 from stmjax.kernels.families import Family
 from stmjax.kernels.glm import GLMParams, cross_validate_glm, fit_glm, fit_glm_path
 from stmjax.kernels.inverse import LoadingPaths, Loadings, fit_loading_paths, fit_loadings
+from stmjax.kernels.monte_carlo import monte_carlo_error
 from stmjax.kernels.proportions import fit_proportions, proportion_covariance
 from stmjax.kernels.topics import fit_topics_by_word, refine_topics
 from stmjax.kernels.tuning import TunedTopics, tune_topics
@@ -46,6 +47,7 @@ __all__ = [
     "likelihood_gradient",
     "locate_words",
     "log_covariates",
+    "monte_carlo_error",
     "poisson_words",
     "proportion_covariance",
     "refine_topics",

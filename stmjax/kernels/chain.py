@@ -1,22 +1,31 @@
-"""Starting, tuning and judging the sampler's chain.
+"""Starting and tuning the sampler's chain.
 
-All but `sample_posterior` follow their input, NumPy or JAX, so that the host compiles nothing.
+`start_chain` and `tune_documents` follow their input, NumPy or JAX, so the host compiles nothing.
 """
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from stmjax.kernels.corpus import Counts, multiply, normalise
 from stmjax.kernels.negative_binomial import Dispersion, SplitCounts
 from stmjax.kernels.overdispersion import Profile, fit_overdispersion, profile_dispersion
-from stmjax.kernels.word_prior import word_weights
-from stmjax.kernels.sampler import topic_weights
 from stmjax.kernels.prior import Prior, to_proportions
-from stmjax.kernels.sampler import Documents, Setting, Shared, move_documents, move_shared
+from stmjax.kernels.sampler import (
+    Documents,
+    Setting,
+    Shared,
+    move_documents,
+    move_shared,
+    topic_weights,
+)
+from stmjax.kernels.word_prior import word_roots
 
 WINDOW = 100
 """Sweeps between tunings. Masses that followed the state more closely would bias the chain."""
+
+DISPERSION_SWEEPS = 0, 10, 20, 40, 70, 100, 200, 300
+"""While the chain is tuned, the dispersion is learnt again after these numbers of sweeps."""
 
 _POWER = 0.3
 _CONCENTRATION = 0.5
@@ -28,11 +37,12 @@ def start_chain(
     proportions: Float[Array, "n topics"],
     lengths: Float[Array, "n 1"],
     design: Float[Array, "n columns"],
-    common: Array,
+    common: Int[Array, " common"],
 ) -> tuple[Documents, Setting, Shared]:
     """A chain at rest near a point estimate, such as that of `refine_topics`.
 
-    `design` has orthonormal columns, of which the first is constant.
+    `design` has orthonormal columns, of which the first is constant. The `common` words have
+    multiplicative noise.
     """
     xp = topics.__array_namespace__()
     dtype, (n_documents, n_topics) = topics.dtype, proportions.shape
@@ -46,12 +56,12 @@ def start_chain(
     level = xp.arange(n_documents, dtype=dtype) * 0.618034 % 1 * 1.98 - 0.99
     documents = Documents(latent, 0 * lengths, xp.zeros((n_documents, n_topics + 1), dtype), level, xp.zeros_like(level), lengths)
     numbers = xp.arange(n_documents, dtype="int32")
-    setting = Setting(lengths, design, typical, xp.ones_like(lengths), numbers)
+    setting = Setting(design, typical, xp.ones_like(lengths), numbers)
 
     tokens = (typical * lengths).sum(0)
     claimed = topics.T * tokens
     frequencies = normalise(claimed.sum(1, keepdims=True), axis=0)
-    softened = ((claimed + _CONCENTRATION) / (1 + _CONCENTRATION / frequencies / tokens)) ** 0.5
+    softened = (claimed + _CONCENTRATION) / (1 + _CONCENTRATION / frequencies / tokens)
 
     tilt = xp.zeros_like(coef[1:])
 
@@ -60,12 +70,13 @@ def start_chain(
 
     shared = Shared(
         key,
-        roots=softened + xp.log(-xp.expm1(-softened)),
+        roots=word_roots(softened),
         root_velocity=xp.zeros_like(softened),
         units=tokens + 0 * softened,
-        words=normalise(softened**2, axis=0),
+        words=normalise(softened, axis=0),
         concentration=scalar(_CONCENTRATION),
-        dispersion=Dispersion(0 * frequencies[:, 0] + 1e-3, scalar(0.5), common, frequencies[common, 0]),
+        dispersion=Dispersion(xp.full_like(frequencies[:, 0], 1e-5), common, frequencies[:, 0]),
+        stale_masses=xp.asarray(True),
         prior=Prior(shape.astype(dtype), coef, xp.eye(n_topics, dtype=dtype) / variances, tilt),
         shape_velocity=xp.zeros(2, dtype=dtype),
         shape_mass=xp.eye(2, dtype=dtype) * (lengths.sum() + 100),
@@ -90,19 +101,22 @@ def tune_documents(
     return fresh, setting._replace(typical=typical, pace=pace)
 
 
-def survey(counts, documents, setting, shared):
+def survey_dispersion(
+    counts: SplitCounts, documents: Documents, setting: Setting, shared: Shared
+) -> Profile:
+    """What a shard's counts say of the dispersion, given the chain's state."""
     weights = topic_weights(documents, setting, shared.prior)
-    profile = profile_dispersion(counts, weights, shared.words, shared.dispersion)
-    return setting._replace(effective_lengths=documents.effective_lengths), profile
+    return profile_dispersion(counts, weights, shared.words, shared.dispersion)
 
 
-def tune_words(shared, evidence, profile, frequencies):
-    weights = word_weights(shared.roots, shared.units)
-    units = jnp.maximum(evidence.word_gradient.expected, 1e-3) / weights.sum(0)
-    root = jnp.sqrt(weights * units)
-    roots = jnp.maximum(root + jnp.log(-jnp.expm1(-root)), -15)
-    dispersion = fit_overdispersion(profile, frequencies, shared.dispersion)
-    return shared._replace(units=units, roots=roots, dispersion=dispersion)
+def tune_dispersion(shared: Shared, profile: Profile, n_sweeps: ArrayLike) -> Shared:
+    """Take the dispersion that a survey supports. Later surveys are averaged, to cut their noise."""
+    dispersion = shared.dispersion
+    found = fit_overdispersion(profile, dispersion.frequencies)
+    by_word = jnp.where(jnp.greater(n_sweeps, WINDOW), jnp.sqrt(found * dispersion.by_word), found)
+    return shared._replace(
+        dispersion=dispersion._replace(by_word=by_word), stale_masses=jnp.asarray(True)
+    )
 
 
 def split_rhat(draws: Float[Array, "draws n topics"]) -> Float[Array, " topics"]:
@@ -133,7 +147,8 @@ def sample_posterior(
 ) -> tuple[Float[Array, "topics words"], Float[Array, "draws documents topics"]]:
     """Sample from a point estimate on: return the mean topics, and draws of the proportions.
 
-    Every document and every word must have a count. `split_rhat` says whether the chain settled.
+    This is one chain, in which every word may come in bursts. Every document and every word must
+    have a count. `monte_carlo_error` says whether the chain settled.
 
     Parameters
     ----------
@@ -156,10 +171,11 @@ def sample_posterior(
     """
     lengths = multiply(counts, jnp.ones_like(topics[:1].T))
     design = jnp.full_like(lengths, len(lengths) ** -0.5)
+    split = SplitCounts(counts, lengths.T[:0], lengths)
     Chain = tuple[Documents, Setting, Shared]
 
     def sweep(_: int, chain: Chain) -> Chain:
-        documents, evidence = move_documents(counts, *chain)
+        documents, evidence = move_documents(split, *chain)
         return documents, chain[1], move_shared(chain[2], evidence)
 
     def run(chain: Chain, n_draws: int, thinning: int) -> tuple[Chain, Array, Array]:
@@ -172,9 +188,19 @@ def sample_posterior(
         return *carry, draws
 
     def window(index: int, chain: Chain) -> Chain:
-        (documents, setting, shared), _, draws = run(chain, 10, WINDOW // 10)
+        def stretch(chain: Chain, n_sweeps: Array) -> tuple[Chain, Array]:
+            shared = jax.lax.cond(
+                jnp.isin(n_sweeps, jnp.array(DISPERSION_SWEEPS)),
+                lambda: tune_dispersion(chain[2], survey_dispersion(split, *chain), n_sweeps),
+                lambda: chain[2],
+            )
+            chain, _, draws = run((*chain[:2], shared), 1, 10)
+            return chain, draws[0]
+
+        starts = index * WINDOW + jnp.arange(0, WINDOW, 10)
+        (documents, setting, shared), draws = jax.lax.scan(stretch, chain, starts)
         return *tune_documents(documents, setting, draws.mean(0)), shared
 
-    chain = start_chain(key, jnp.asarray(topics), proportions, lengths, design)
+    chain = start_chain(key, jnp.asarray(topics), proportions, lengths, design, jnp.zeros(0, int))
     words, draws = run(jax.lax.fori_loop(0, n_windows, window, chain), n_draws, thinning)[1:]
     return words.T, draws

@@ -77,8 +77,14 @@ def _sum_runs(rows: Array, parts: Array) -> Array:
     return jnp.where((places == len(rows) - 1) | (jnp.roll(rows, -1, 0) != rows), sums, 0)
 
 
-def sum_segments(counts: Corpus | Segments, term: Callable[..., Any], *factors: Array) -> Any:
+def sum_segments(counts: Rows, term: Callable[..., Any], *factors: Array) -> Any:
     """Add up `term(counts, rows of the first factor, partners in the last)` over each row."""
+    if not isinstance(counts, Corpus | Segments):
+        # A few rows at a time, or a term could take rows x columns x k.
+        def row_term(row: tuple[Array, ...]) -> Any:
+            return jax.tree.map(lambda x: x[0], term(*(x[None] for x in (*row, factors[-1]))))
+
+        return jax.lax.map(row_term, (counts, *factors[:-1]), batch_size=32)
     segments = counts.by_document if isinstance(counts, Corpus) else counts
     padded = [jnp.pad(factor, ((0, 0), (0, -factor.shape[1] % _LANES))) for factor in factors]
 
@@ -160,12 +166,7 @@ def observed_information(
         return einsum("sek,sel->skl", counts[..., None] * shares, shares)
 
     size = own.shape[1]
-    if isinstance(counts, Corpus | Segments):
-        return sum_segments(counts, term, own, other)[:, :size, :size]
-    # A few rows at a time, or the shares would take rows x columns x k.
-    return jax.lax.map(
-        lambda row: term(row[0][None], row[1][None], other[None])[0], (counts, own), batch_size=32
-    )
+    return sum_segments(counts, term, own, other)[:, :size, :size]
 
 
 def normalise(weights: Float[Array, "rows columns"], axis: int = 1) -> Float[Array, "rows columns"]:

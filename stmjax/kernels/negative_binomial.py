@@ -1,18 +1,16 @@
 """The likelihood of counts that vary more than sampling explains.
 
 Document i has N tokens, and gives word j the probability p. The count is negative binomial, with
+mean `N p` and variance `N p (1 + excess)`. With d the word's dispersion, the excess is one of:
 
-    mean = N p,    variance = mean (1 + excess),    excess = N d (1 - m + m p / f),
+- `N d`, for bursts: a word that has come once comes again. One d for all words is the
+  Dirichlet-multinomial with concentration 1 / d. The zeros add up to a term that is linear in the
+  topics, so the work follows the non-zeros.
+- `N d p / f`, for multiplicative noise, where f is the word's frequency in the corpus. The zeros
+  need a dense pass, so this is for common words, which are also the only ones to show it.
 
-where d is the word's dispersion and f its frequency in the corpus. At m = 0, one d for all words
-is the Dirichlet-multinomial with concentration 1 / d: a word that has come once comes again. At
-m = 1 the noise is multiplicative, as that of sequencing reads is. At d = 0 it is the multinomial.
-
-The proportions need not sum to one. Their sum is the document's size factor, which takes up the
-noise that the commonest words put into N.
-
-Only common words show m, and their zeros then cost a dense pass. The others have m = 0, so their
-zeros add up to a term that is linear in the topics.
+At d = 0 both are the multinomial. The proportions need not sum to one: their sum is the document's
+size factor, which takes up the noise that the commonest words put into N.
 """
 
 from typing import NamedTuple
@@ -20,7 +18,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from stmjax.kernels.corpus import Corpus, Segments, einsum, sum_segments
+from stmjax.kernels.corpus import Rows, Segments, einsum, sum_segments
 
 LOWEST_LEVEL, N_LEVELS = -21, 25
 """Functions of a word's dispersion are interpolated between its values at these powers of two."""
@@ -30,22 +28,25 @@ class Dispersion(NamedTuple):
     """How much more than multinomial counts each word's counts vary."""
 
     by_word: Float[Array, " words"]
-    """The d of each word."""
-    multiplicative: Float[Array, ""]
-    """The m of the common words."""
     common: Int[Array, " common"]
-    """Which words those are."""
-    frequencies: Float[Array, " common"]
-    """Their f."""
+    """The words whose noise is multiplicative. The others, called rare, come in bursts."""
+    frequencies: Float[Array, " words"]
 
 
 class SplitCounts(NamedTuple):
     """Counts with the common words in a dense block."""
 
-    rare: Corpus | Segments
+    rare: Rows
     """All words' columns; those of the common words are empty."""
     common: Float[Array, "common documents"]
     lengths: Float[Array, "documents 1"]
+
+    @property
+    def by_word(self) -> Rows:
+        """The rare words' counts with words as rows."""
+        if isinstance(self.rare, Segments):
+            raise TypeError("These counts were packed by document only.")
+        return self.rare.T
 
 
 class DispersedTopics(NamedTuple):
@@ -56,9 +57,8 @@ class DispersedTopics(NamedTuple):
     by_level: Float[Array, "levels topics"]
     """The rare words' probability at each level of dispersion."""
     common: Float[Array, "common topics"]
-    constant: Float[Array, "common 1"]
-    """With `slope`, a common word's excess a token as a linear function of its probability."""
-    slope: Float[Array, "common 1"]
+    noise: Float[Array, "common 1"]
+    """The common words' squared coefficients of variation."""
 
 
 class Gradient(NamedTuple):
@@ -94,13 +94,11 @@ def level_exposures(lengths: Float[Array, "documents 1"]) -> Float[Array, "docum
 
 def disperse_topics(words: Float[Array, "words topics"], dispersion: Dispersion) -> DispersedTopics:
     """Join the topics, as columns, with the dispersion."""
-    own, share = dispersion.by_word[dispersion.common], dispersion.multiplicative
     return DispersedTopics(
         (words / dispersion.by_word[:, None]).at[dispersion.common].set(0),
         einsum("jq,jk->qk", _level_weights(dispersion), words),
         words[dispersion.common],
-        (own * (1 - share))[:, None],
-        (own * share / dispersion.frequencies)[:, None],
+        (dispersion.by_word / dispersion.frequencies)[dispersion.common, None],
     )
 
 
@@ -127,21 +125,15 @@ def log_density_ratio(counts: Array, shape: Array, excess: Array) -> Array:
     return first * jnp.log(means * damping) + repeats * jnp.log1p(ratio) + value
 
 
-def common_terms(
-    counts: SplitCounts, probabilities: Array, constant: Array, slope: Array
-) -> tuple[Array, Gradient]:
-    """Each common count's log-likelihood, and its derivative in the probability."""
-    lengths = jnp.maximum(counts.lengths.T, 1e-6)  # an empty document then says next to nothing
-    probabilities = jnp.maximum(probabilities, 1e-12)
-    per_token = constant + slope * probabilities
-    excess, concentration = lengths * per_token, 1 / per_token
-    shape, bursty = probabilities * concentration, constant * concentration
-    first, absence = jnp.minimum(counts.common, 1), jnp.log1p(excess)
-    value = log_density_ratio(counts.common, shape, excess) - shape * absence
-    tables = first + shape * _repeat_terms(counts.common - first, shape)[1]
-    steady = (1 - bursty) * (1 / (1 + excess))
-    observed = (bursty * tables + steady * counts.common) / probabilities
-    return value, Gradient(observed, bursty * absence * concentration + steady * lengths)
+def _common_terms(counts: SplitCounts, probabilities: Array, noise: Array) -> tuple[Array, Gradient]:
+    """Each document's log-likelihood, and the derivative in each common word's probability."""
+    lengths = counts.lengths.T
+    excess = jnp.maximum(lengths * noise * probabilities, 1e-20)
+    # Two sums, because XLA does not vectorise one fused loop over both logarithms.
+    value = (counts.common * jnp.log1p(1 / excess)).sum(0)
+    value += einsum("j,ji->i", 1 / noise[:, 0], jnp.log1p(excess))
+    expected = lengths / (1 + excess)
+    return -value, Gradient(counts.common * expected * noise / excess, expected)
 
 
 def _rare_terms(counts: Array, own: Array, other: Array) -> tuple[Array, Array, Array, Array]:
@@ -172,10 +164,10 @@ def document_gradient(
     expected = einsum("iq,qk->ik", level_exposures(counts.lengths), topics.by_level)
     value, observed = value - (weights * expected).sum(1), observed[:, : weights.shape[1]]
     probabilities = einsum("jk,ik->ji", topics.common, weights)
-    values, parts = common_terms(counts, probabilities, topics.constant, topics.slope)
+    common, parts = _common_terms(counts, probabilities, topics.noise)
     observed += einsum("ji,jk->ik", parts.observed, topics.common)
     expected += einsum("ji,jk->ik", parts.expected, topics.common)
-    return value + values.sum(0), Gradient(observed, expected), parts
+    return value + common, Gradient(observed, expected), parts
 
 
 def word_gradient(
@@ -192,7 +184,7 @@ def word_gradient(
         counts, log_shape, _, gradient = _rare_terms(*tile)
         return counts.sum(1), einsum("se,se->s", counts, log_shape), gradient
 
-    totals, logs, observed = sum_segments(counts.rare.T, term, topics.rare, weights)
+    totals, logs, observed = sum_segments(counts.by_word, term, topics.rare, weights)
     observed = observed[:, : words.shape[1]] / dispersion.by_word[:, None]
     by_level = einsum("iq,ik->qk", level_exposures(counts.lengths), weights)
     expected = einsum("jq,qk->jk", _level_weights(dispersion), by_level)

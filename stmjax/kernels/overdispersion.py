@@ -4,8 +4,6 @@ The log-dispersions are normal about a line in the words' log-frequencies. The l
 maximise the marginal likelihood, so a word departs from the others as far as its counts show.
 """
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -13,10 +11,8 @@ from jaxtyping import Array, Float
 from stmjax.kernels.corpus import einsum, sum_segments
 from stmjax.kernels.negative_binomial import (
     LOWEST_LEVEL,
-    N_LEVELS,
     Dispersion,
     SplitCounts,
-    common_terms,
     cubic_weights,
     level_exposures,
     levels,
@@ -24,21 +20,23 @@ from stmjax.kernels.negative_binomial import (
 )
 
 _STEPS = 8  # points between two levels at which the posterior is evaluated
-_N_SHARES = 9
 _SPREAD_RANGE = 0.1, 4.0  # in powers of two
+_TINY = 1e-12
+
+Profile = Float[Array, "words levels"]
+"""Each word's log-likelihood at each level of dispersion. Shards' profiles add up."""
 
 
-class Profile(NamedTuple):
-    """Log-likelihoods along the dispersion's parameters. Shards' profiles add up."""
+def _dense_profile(counts: Array, means: Array, unit_excess: Array) -> Profile:
+    """For counts of shape (words, documents), whose excess is `unit_excess` times the level."""
 
-    by_level: Float[Array, "words levels"]
-    by_share: Float[Array, " shares"]
-    """Along the multiplicative share, at the current dispersions."""
+    def at(level: Array) -> Array:
+        excess = jnp.maximum(level * unit_excess, _TINY**2)
+        shape = means / excess
+        return (log_density_ratio(counts, shape, excess) - shape * jnp.log1p(excess)).sum(1)
 
-
-def _share(places: Array) -> Array:
-    """From a place among the profile's shares to the share; it turns back at both ends."""
-    return jnp.sin((places - 1) / (_N_SHARES - 3) * jnp.pi / 2) ** 2
+    means, unit_excess = jnp.maximum(means, _TINY), jnp.maximum(unit_excess, _TINY)
+    return jax.lax.map(at, levels(means.dtype)).T
 
 
 def profile_dispersion(
@@ -48,48 +46,50 @@ def profile_dispersion(
     dispersion: Dispersion,
 ) -> Profile:
     """The likelihood of each word's dispersion, given a draw of the weights and the topics."""
-    nodes, n_topics = levels(words.dtype), words.shape[1]
+    tried, n_topics = levels(words.dtype)[:, None, None], words.shape[1]
 
     def term(counts: Array, own: Array, other: Array) -> Array:
-        lengths = jnp.maximum(other[..., n_topics], 1e-6)
-        probabilities = jnp.maximum(einsum("sk,sek->se", own, other), 1e-12)
-        tried = nodes[:, None, None]
+        lengths = jnp.maximum(other[..., n_topics], 1)
+        probabilities = jnp.maximum(einsum("sk,sek->se", own, other), _TINY)
         return log_density_ratio(counts, probabilities * (1 / tried), lengths * tried).sum(2).T
 
     # The lengths ride along as a last column, which the words' column of zeros keeps out of p.
     partners = jnp.concatenate([weights, counts.lengths], 1)
-    by_level = sum_segments(counts.rare.T, term, jnp.pad(words, ((0, 0), (0, 1))), partners)
-    by_level -= einsum("jk,ik,iq->jq", words, weights, level_exposures(counts.lengths))
-
-    probabilities = einsum("jk,ik->ji", words[dispersion.common], weights)
-    own = dispersion.by_word[dispersion.common]
-
-    def common(pair: tuple[Array, Array]) -> Array:
-        by_word, share = pair
-        constant, slope = by_word * (1 - share), by_word * share / dispersion.frequencies
-        return common_terms(counts, probabilities, constant[:, None], slope[:, None])[0].sum(1)
-
-    tried = jnp.concatenate([nodes[:, None] + 0 * own, jnp.tile(own, (_N_SHARES, 1))])
-    shares = _share(jnp.arange(_N_SHARES, dtype=words.dtype))
-    shares = jnp.concatenate([jnp.full_like(nodes, dispersion.multiplicative), shares])
-    values = jax.lax.map(common, (tried, shares))
-    by_level = by_level.at[dispersion.common].set(values[:N_LEVELS].T)
-    return Profile(by_level, (values[N_LEVELS:] - values[-1]).sum(1))
+    rare = sum_segments(counts.by_word, term, jnp.pad(words, ((0, 0), (0, 1))), partners)
+    rare -= einsum("jk,ik,iq->jq", words, weights, level_exposures(counts.lengths))
+    means = einsum("jk,ik->ji", words[dispersion.common], weights * counts.lengths)
+    unit_excess = means / dispersion.frequencies[dispersion.common, None]
+    return rare.at[dispersion.common].set(_dense_profile(counts.common, means, unit_excess))
 
 
-def _between_nodes(values: Array) -> tuple[Array, Array]:
-    """Finely spaced places among the last axis's nodes, and the values there."""
-    n_nodes = values.shape[-1]
-    places = jnp.linspace(1, n_nodes - 2, (n_nodes - 3) * _STEPS + 1, dtype=values.dtype)
-    values -= values.max(-1, keepdims=True)
-    return places, einsum("...q,pq->...p", values, cubic_weights(places, n_nodes))
+def _between_levels(profile: Profile) -> tuple[Array, Array]:
+    """Finely spaced places among the levels, and the profile there."""
+    n_levels, top = profile.shape[1], profile.max(1, keepdims=True)
+    places = jnp.linspace(1, n_levels - 2, (n_levels - 3) * _STEPS + 1, dtype=profile.dtype)
+    return places, top + einsum("jq,pq->jp", profile - top, cubic_weights(places, n_levels))
+
+
+def multiplicative_gains(
+    counts: Float[Array, "words documents"],
+    probabilities: Float[Array, "words documents"],
+    lengths: Float[Array, " documents"],
+) -> Float[Array, " words"]:
+    """How much likelier each word's counts are under multiplicative noise than under bursts."""
+    relative = probabilities / probabilities.mean(1, keepdims=True)
+
+    def best(unit_excess: Array) -> Array:
+        profile = _dense_profile(counts, lengths * probabilities, unit_excess)
+        return _between_levels(profile)[1].max(1)
+
+    bursts, noise = jax.lax.map(best, lengths * jnp.stack([jnp.ones_like(relative), relative]))
+    return noise - bursts
 
 
 def fit_overdispersion(
-    profile: Profile, frequencies: Float[Array, " words"], dispersion: Dispersion, n_steps: int = 20
-) -> Dispersion:
-    """The dispersion that a profile supports: each word's posterior mean of the logarithm."""
-    places, log_likelihood = _between_nodes(profile.by_level)
+    profile: Profile, frequencies: Float[Array, " words"], n_steps: int = 20
+) -> Float[Array, " words"]:
+    """Each word's dispersion, at the posterior mean of its logarithm."""
+    places, log_likelihood = _between_levels(profile - profile.max(1, keepdims=True))
     logs = jnp.log(frequencies)
     design = jnp.stack([jnp.ones_like(logs), logs - frequencies @ logs], 1)
 
@@ -113,8 +113,4 @@ def fit_overdispersion(
 
     pooled = places[log_likelihood.sum(0).argmax()]
     start = jnp.stack([pooled, 0 * pooled, 0 * pooled]), jnp.zeros_like(logs)
-    means = jax.lax.fori_loop(0, n_steps, step, start)[1]
-    shares, by_share = _between_nodes(profile.by_share)
-    return dispersion._replace(
-        by_word=2 ** (means + LOWEST_LEVEL), multiplicative=_share(shares[by_share.argmax()])
-    )
+    return 2 ** (jax.lax.fori_loop(0, n_steps, step, start)[1] + LOWEST_LEVEL)

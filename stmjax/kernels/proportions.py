@@ -1,5 +1,6 @@
 """Each document's topic proportions under fixed topics."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from stmjax.kernels.corpus import Rows, likelihood_gradient, normalise, observed_information
+from stmjax.kernels.negative_binomial import DispersedTopics, SplitCounts, document_gradient
 from stmjax.solvers import Optimality, SolverInfo, implicit, iterate
 
 # EM steps, each far cheaper than a Newton step. Only with smoothing can they finish the job.
@@ -110,40 +112,80 @@ def _optimality(
     return Optimality(proportions, gains, moving, jnp.where(present[..., None], -hessian, 0))
 
 
-def climb_proportions(
-    counts: Rows, words: Float[Array, "words topics"], smoothing: ArrayLike, tol: ArrayLike
-) -> tuple[tuple[Float[Array, "documents topics"], Float[Array, "documents 1"]], SolverInfo]:
-    """The first stage of `fit_proportions`: return proportions, and each document's tokens.
+def _climb(
+    update: Callable[[Array], tuple[Array, Array]],
+    start: Array,
+    accelerate: ArrayLike,
+    tol: ArrayLike,
+    max_iter: ArrayLike,
+    project: Callable[[Array], Array] = normalise,
+) -> tuple[tuple[Array, Array], SolverInfo]:
+    """Repeat an EM `update` in the logarithms. It also returns each document's tokens.
 
-    These are EM steps in the logarithms. With smoothing, each is lengthened by the curvature along
-    the last (Barzilai and Borwein, 1988), and some twenty converge. Without, they are only a start.
+    With `accelerate`, each step is lengthened by the curvature along the last (Barzilai and
+    Borwein, 1988), and some twenty converge. Without, the steps are only a start.
     """
-    smoothed = jnp.all(jnp.asarray(smoothing) > 0)
-    # Newton's last step lands far inside the tolerance. These would stop just inside it.
-    tol = jnp.maximum(tol / 100, 3 * jnp.finfo(words.dtype).eps)
 
     def step(state: _Climb) -> tuple[_Climb, Array]:
         proportions = state.proportions
-        expected = proportions * likelihood_gradient(counts, proportions, words)[1]
-        target = normalise(expected + jnp.where(smoothed, smoothing, 1e-6))
-        violation = jnp.where(smoothed, abs(target - proportions).max(1, keepdims=True), jnp.inf)
+        target, tokens = update(proportions)
+        violation = jnp.where(accelerate, abs(target - proportions).max(1, keepdims=True), jnp.inf)
         direction = jnp.log(target / proportions)
         change = state.last_direction - direction
         along, squared = (
             (proportions * change * x).sum(1, keepdims=True) for x in (state.last_move, change)
         )
-        length = jnp.where(smoothed & (along > 0), along / jnp.maximum(squared, 1e-30), 1)
+        length = jnp.where(accelerate & (along > 0), along / jnp.maximum(squared, 1e-30), 1)
         length = jnp.maximum(jnp.minimum(length, 1 / abs(direction).max(1, keepdims=True)), 1)
-        moved = normalise(proportions * jnp.exp(length * direction))
+        moved = project(proportions * jnp.exp(length * direction))
         moved = jnp.where(violation > tol, moved, proportions)
-        tokens = expected.sum(1, keepdims=True)
         return _Climb(moved, jnp.log(moved / proportions), direction, tokens), violation.max()
 
-    zeros = jnp.zeros((counts.shape[0], words.shape[1]), words.dtype)
-    start = _Climb(zeros + 1 / words.shape[1], zeros, zeros, zeros[:, :1])
-    max_iter = jnp.where(smoothed, _SMOOTHED_STEPS, _WARM_UP)
-    end, info = iterate(step, start, tol=tol, max_iter=max_iter)
+    zeros = jnp.zeros_like(start)
+    end, info = iterate(step, _Climb(start, zeros, zeros, zeros[:, :1]), tol=tol, max_iter=max_iter)
     return (end.proportions, end.tokens), info
+
+
+def climb_proportions(
+    counts: Rows, words: Float[Array, "words topics"], smoothing: ArrayLike, tol: ArrayLike
+) -> tuple[tuple[Float[Array, "documents topics"], Float[Array, "documents 1"]], SolverInfo]:
+    """The first stage of `fit_proportions`: return proportions, and each document's tokens."""
+    smoothed = jnp.all(jnp.asarray(smoothing) > 0)
+    # Newton's last step lands far inside the tolerance. These would stop just inside it.
+    tol = jnp.maximum(tol / 100, 3 * jnp.finfo(words.dtype).eps)
+
+    def update(proportions: Array) -> tuple[Array, Array]:
+        expected = proportions * likelihood_gradient(counts, proportions, words)[1]
+        target = normalise(expected + jnp.where(smoothed, smoothing, 1e-6))
+        return target, expected.sum(1, keepdims=True)
+
+    even = jnp.full((counts.shape[0], words.shape[1]), 1 / words.shape[1], words.dtype)
+    return _climb(update, even, smoothed, tol, jnp.where(smoothed, _SMOOTHED_STEPS, _WARM_UP))
+
+
+def fit_dispersed_proportions(
+    counts: SplitCounts,
+    topics: DispersedTopics,
+    smoothing: Float[Array, " topics"],
+    *,
+    tol: float = 1e-6,
+    max_iter: int = 300,
+) -> tuple[tuple[Float[Array, "documents topics"], Float[Array, "documents 1"]], SolverInfo]:
+    """Maximise each document's overdispersed likelihood, with tokens added to its topics.
+
+    Returns the proportions, and the number of independent tokens that would say as much as the
+    document does. `smoothing` must be positive.
+    """
+
+    def update(weights: Array) -> tuple[Array, Array]:
+        observed, expected = document_gradient(counts, weights, topics)[1]
+        size = weights.sum(1, keepdims=True)
+        target = (weights * observed + smoothing) / (expected + smoothing.sum() / size)
+        return target, (weights * expected).sum(1, keepdims=True) / size
+
+    even = jnp.full((len(counts.lengths), len(smoothing)), 1 / len(smoothing), topics.rare.dtype)
+    (weights, tokens), info = _climb(update, even, True, tol, max_iter, project=lambda x: x)
+    return (normalise(weights), tokens), info
 
 
 def _solve(

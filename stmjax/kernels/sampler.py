@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from stmjax.kernels.corpus import einsum, normalise
 from stmjax.kernels.negative_binomial import (
@@ -35,7 +35,7 @@ from stmjax.kernels.prior import (
     sum_moments,
     tilts,
 )
-from stmjax.kernels.word_prior import match_concentration, split_prior, word_weights
+from stmjax.kernels.word_prior import match_concentration, split_prior, word_roots, word_weights
 
 _PERSISTENCE = 0.975  # the share of a velocity that outlives a sweep
 _STEP = 0.5  # in posterior deviations
@@ -62,7 +62,6 @@ class Documents(NamedTuple):
 class Setting(NamedTuple):
     """What stays fixed for a shard between two tunings."""
 
-    effective_lengths: Float[Array, "n 1"]
     design: Float[Array, "n columns"]
     """A constant and the controls, orthonormal over the corpus; zero on rows of padding."""
     typical: Float[Array, "n topics"]
@@ -86,6 +85,8 @@ class Shared(NamedTuple):
     """The topics, as columns."""
     concentration: Float[Array, ""]
     dispersion: Dispersion
+    stale_masses: Bool[Array, ""]
+    """The dispersion has just changed, so this sweep renews the effective lengths and the units."""
     prior: Prior
     shape_velocity: Float[Array, " 2"]
     shape_mass: Float[Array, "2 2"]
@@ -176,9 +177,9 @@ def move_documents(
     # A count's information about its latent value goes as its weight to the 1 - 2 power.
     exponent = jnp.maximum(1 - 2 * shared.prior.shape[0], 0)
     relative = jnp.exp(exponent * jnp.log(n_topics * setting.typical + 0.3))  # faster than a power
-    information = setting.effective_lengths / n_topics * relative
+    information = documents.effective_lengths / n_topics * relative
     mass = jnp.diagonal(shared.prior.precision) + shared.stiffness * information
-    scale = jax.lax.rsqrt(jnp.concatenate([mass, 1 + 2 * setting.effective_lengths], 1))
+    scale = jax.lax.rsqrt(jnp.concatenate([mass, 1 + 2 * documents.effective_lengths], 1))
     step = shared.step * setting.pace
     noise = normal_by_row(shared.key, setting.numbers, n_topics + 1).astype(scale.dtype)
     start = _refresh(documents.velocity, noise, shared.persistence)
@@ -201,7 +202,7 @@ def move_documents(
         jnp.where(accept[:, None], end, -start),
         jnp.where(accept, level * jnp.exp(-jnp.maximum(log_ratio, -50)), level),
         documents.rejections + ~accept,
-        point.effective_lengths,
+        jnp.where(shared.stale_masses, point.effective_lengths, documents.effective_lengths),
     )
     real = counts.lengths[:, 0] > 0
     by_common = jax.tree.map(jnp.transpose, point.by_common)
@@ -227,6 +228,13 @@ def _langevin(shared: Shared, velocity: Array, force: Array, noise: Array) -> tu
     kicked = _limit(velocity + _STEP * force)
     refreshed = _refresh(kicked, noise, shared.persistence)
     return _STEP / 2 * (kicked + refreshed), refreshed
+
+
+def _renew_units(shared: Shared, expected: Array) -> tuple[Array, Array]:
+    """The same weights as roots of effective counts, and the units that make them so."""
+    weights = word_weights(shared.roots, shared.units)
+    units = jnp.maximum(expected, 1e-3) / weights.sum(0)
+    return word_roots(weights * units), units
 
 
 def _move_words(shared: Shared, gradient: Gradient, noise: Array) -> Shared:
@@ -286,6 +294,12 @@ def move_shared(shared: Shared, evidence: Evidence) -> Shared:
     (n_words, n_topics), size = shared.words.shape, shared.words.size + shared.prior.tilt.size
     noise = jax.random.uniform(noise_key, (size + 2,), shared.words.dtype, -(3**0.5), 3**0.5)
     by_topic = noise[:size].reshape(-1, n_topics)
+    roots, units = jax.lax.cond(
+        shared.stale_masses,
+        lambda: _renew_units(shared, evidence.word_gradient.expected),
+        lambda: (shared.roots, shared.units),
+    )
+    shared = shared._replace(roots=roots, units=units, stale_masses=jnp.asarray(False))
     shared = _move_words(shared, evidence.word_gradient, by_topic[:n_words])
     shared = _move_tilt(shared, evidence, by_topic[n_words:])
     shared = _move_prior(shared, evidence, noise[size:])

@@ -21,6 +21,12 @@ def word_weights(roots: Float[Array, "words topics"], units: Array) -> Array:
     return jax.nn.softplus(roots) ** 2 / units
 
 
+def word_roots(expected_counts: Float[Array, "words topics"]) -> Array:
+    """The roots that stand for these expected counts."""
+    xp, softened = expected_counts.__array_namespace__(), expected_counts**0.5
+    return xp.maximum(softened + xp.log(-xp.expm1(-softened)), -15)
+
+
 def split_prior(
     split: Float[Array, "words topics"], concentration: Float[Array, ""]
 ) -> tuple[Float[Array, "words topics"], Float[Array, "words 1"]]:

@@ -15,11 +15,12 @@ from scipy import sparse
 
 from stmjax.kernels.corpus import Segments
 from stmjax.kernels.correction import corrected_covariates, drop_uncertain_topics, log_covariates
-from stmjax.kernels.proportions import climb_proportions, fit_proportions, proportion_covariance
+from stmjax.kernels.negative_binomial import DispersedTopics, Dispersion, SplitCounts, disperse_topics
+from stmjax.kernels.proportions import climb_proportions, fit_dispersed_proportions, fit_proportions, proportion_covariance
 from stmjax.pipeline.compiling import one_core_jit, quick_jit
 from stmjax.pipeline.devices import fingerprint, spread_map
 from stmjax.pipeline.packing import SEGMENT_LENGTH, count_segments, on_cpu, pack_rows
-from stmjax.pipeline.streaming import Matrix
+from stmjax.pipeline.streaming import Matrix, map_blocks
 
 SMOOTHING = 1.0
 """Tokens added to the average topic's expected count in the proportions that predict."""
@@ -29,6 +30,7 @@ _SMALL_BATCH = 8, 32  # documents and segments
 
 _recent: ContextVar[dict[str, Any] | None] = ContextVar("proportions", default=None)
 _climb = one_core_jit(climb_proportions)
+_disperse = one_core_jit(disperse_topics)
 
 
 @quick_jit
@@ -72,12 +74,17 @@ def _own_words(
 
 
 def map_batches(
-    function: Callable[..., Any], counts: Matrix, topics: np.ndarray, *by_row: np.ndarray
+    function: Callable[..., Any],
+    counts: Matrix,
+    topics: np.ndarray,
+    *by_row: np.ndarray,
+    dense: np.ndarray | None = None,
 ) -> Any:
     """Apply `function(batch, topics.T, *rows)` in float64, and join the rows of its results.
 
     Batches come in two shapes, so that any number of documents causes few compilations. Only a
-    document too long for either needs a shape of its own, a power of two.
+    document too long for either needs a shape of its own, a power of two. The counts of the
+    `dense` words, if given, are a last argument.
     """
     ends = np.concatenate([[0], np.cumsum(count_segments(np.diff(counts.indptr)))])
     n_rows, capacity = shape = _batch_shape(counts.shape[0], ends[-1], len(topics))
@@ -94,13 +101,16 @@ def map_batches(
         start, stop = rows
         n_segments = max(capacity, 1 << int(ends[stop] - ends[start] - 1).bit_length())
         block, size = counts[start:stop], n_segments * SEGMENT_LENGTH
+        extra = [x[start:stop] for x in by_row]
+        if dense is not None:
+            extra.append(block[:, dense].toarray() if len(dense) else np.zeros((stop - start, 0)))
         words: Any
         if shape == _SMALL_BATCH or size < counts.shape[1]:
             block, words = _own_words(block, topics, size)
         else:
             words = all_words(jax.default_device.value)
         batch = pack_rows(block, n_rows=n_rows, n_segments=n_segments, tile=capacity, dtype=float)
-        extra = [np.pad(x[start:stop], ((0, n_rows - stop + start), (0, 0))) for x in by_row]
+        extra = [np.pad(x, ((0, n_rows - stop + start), (0, 0))) for x in extra]
         return jax.tree.map(lambda x: np.asarray(x)[: stop - start], function(batch, words, *extra))
 
     with jax.enable_x64():
@@ -114,6 +124,28 @@ def estimate_proportions(
 ) -> np.ndarray:
     """`kernels.fit_proportions` on every core, in bounded memory."""
     return map_batches(partial(_proportions, smoothing=smoothing), counts, topics)
+
+
+@one_core_jit
+def _fit_dispersed(
+    batch: Segments, rare: Array, lengths: Array, common: Array, *, rest: Any, smoothing: Array
+) -> tuple[Array, Array]:
+    counts, topics = SplitCounts(batch, common.T, lengths), DispersedTopics(rare, *rest)
+    return fit_dispersed_proportions(counts, topics, smoothing, tol=_TOL)[0]
+
+
+def _estimate_dispersed(
+    counts: Matrix,
+    lengths: np.ndarray,
+    topics: np.ndarray,
+    dispersion: Dispersion,
+    smoothing: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The proportions under the sampler's likelihood, and each document's effective length."""
+    with jax.enable_x64():
+        rare, *rest = jax.device_get(_disperse(topics.T, dispersion))
+    fit = partial(_fit_dispersed, rest=rest, smoothing=smoothing)
+    return map_batches(fit, counts, rare.T, lengths, dense=np.asarray(dispersion.common))
 
 
 def correct_proportions(counts: Matrix, topics: np.ndarray, proportions: np.ndarray) -> np.ndarray:
@@ -138,39 +170,58 @@ def infer_both(
     *,
     method: str,
     offset: float,
+    dispersion: Dispersion | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Deterministic proportions, the same in any batch, and the covariates that go with them.
 
-    Empty documents get the prevalence. Offset zero means the paper's covariate.
+    Empty documents get the prevalence. Offset zero means the paper's covariate. Without a
+    dispersion the counts are multinomial.
     """
     if (recent := _recent.get()) is None:
-        return _infer(counts, topics, prevalence, method, offset)
+        return _infer(counts, topics, prevalence, method, offset, dispersion)
     sketch = counts @ np.random.default_rng(0).random(counts.shape[1])
-    key = fingerprint(sketch, topics, prevalence, method, float(offset))
+    key = fingerprint(sketch, topics, prevalence, method, float(offset), *(dispersion or ()))
     if key not in recent:
         for older in list(recent)[:-1]:  # a model has at most two offsets
             del recent[older]
-        recent[key] = _infer(counts, topics, prevalence, method, offset)
+        recent[key] = _infer(counts, topics, prevalence, method, offset, dispersion)
     return recent[key][0].copy(), recent[key][1].copy()
 
 
 def _infer(
-    counts: Matrix, topics: np.ndarray, prevalence: np.ndarray, method: str, offset: float
+    counts: Matrix,
+    topics: np.ndarray,
+    prevalence: np.ndarray,
+    method: str,
+    offset: float,
+    dispersion: Dispersion | None,
 ) -> tuple[np.ndarray, np.ndarray]:
+    known = counts.sum(0) > 0
+    known[known] = topics[:, known].any(0)
+    lengths = (counts @ known.astype(float))[:, None]
+    empty = lengths == 0
+    # A short document leans towards the corpus's mix of topics, not towards an even one.
+    smoothing = SMOOTHING * np.maximum(len(topics) * np.asarray(prevalence, float), 0.05)
     if offset > 0:
-        # A short document leans towards the corpus's mix of topics, not towards an even one.
-        smoothing = SMOOTHING * np.maximum(len(topics) * np.asarray(prevalence, float), 0.05)
-        proportions = estimate_proportions(counts, topics, 0.0 if method == "paper" else smoothing)
+        proportions = (
+            estimate_proportions(counts, topics, 0.0 if method == "paper" else smoothing)
+            if dispersion is None
+            else _estimate_dispersed(counts, lengths, topics, dispersion, smoothing)[0]
+        )
         covariates = log_covariates(proportions, offset)
-    else:
+    elif dispersion is None:
         # Smoothed proportions have no zeros, which would reverse the paper's covariate.
         def correct(batch: Segments, words: Array) -> list[Array]:
             return _corrected(batch, words, _proportions(batch, words, 0.0), drop=method != "paper")
 
         proportions, covariates = map_batches(correct, counts, topics)
-    known = counts.sum(0) > 0
-    known[known] = topics[:, known].any(0)
-    empty = (counts @ known.astype(float))[:, None] == 0
+    else:
+        # So little smoothing leaves an absent topic far below the two standard errors that drop it.
+        rough, tokens = _estimate_dispersed(counts, lengths, topics, dispersion, smoothing / 50)
+        worth = tokens / np.where(empty, 1, lengths)
+        effective = map_blocks(lambda block, rows: block.multiply(worth[rows]).tocsr(), counts)
+        correct_rough = partial(_corrected, drop=True)
+        proportions, covariates = map_batches(correct_rough, effective, topics, rough)
     baseline = log_covariates(np.asarray(prevalence), offset)
     return np.where(empty, prevalence, proportions), np.where(empty, baseline, covariates)
 

@@ -7,15 +7,17 @@ from functools import partial
 import numpy as np
 
 from stmjax.io.memory import require_memory
+from stmjax.kernels.negative_binomial import LOWEST_LEVEL, Dispersion
 from stmjax.pipeline.anchors import start_topics
 from stmjax.pipeline.checkpoint import Checkpoint
-from stmjax.pipeline.devices import require_agreement
+from stmjax.pipeline.devices import from_leader, require_agreement
+from stmjax.pipeline.overdispersion import find_common_words, scale_words, typical_inflation, unscale, word_scales
 from stmjax.pipeline.paper import fit_as_published
 from stmjax.pipeline.parallel import workers
 from stmjax.pipeline.refinement import refine
 from stmjax.pipeline.sampling import SETTLED, sample
 from stmjax.pipeline.shards import Shards
-from stmjax.pipeline.streaming import Matrix, StreamedCounts, blocks, in_memory, select, spilling
+from stmjax.pipeline.streaming import Matrix, StreamedCounts, in_memory, select, spilling
 from stmjax.pipeline.thinning import thin_long_documents
 
 METHODS = ("posterior", "mle", "paper")
@@ -35,12 +37,18 @@ class TopicFit:
     n_iter: int = 1
     converged: bool = True
     draws: np.ndarray | None = None
-    """Posterior draws of the proportions in time order: (n_draws, n_documents, n_topics)."""
+    """Posterior draws of the proportions: (n_draws, n_documents, n_topics).
+
+    The early halves of all chains come first, then the late halves.
+    """
     has_zeros: bool = False
     """Whether the data show that documents lack some topics altogether."""
-    mixing: float | None = None
-    """The sampler's split R-hat."""
-    dispersion: object = None
+    n_chains: int = 0
+    monte_carlo_error: float | None = None
+    """That of the worst topic or coefficient, in standard errors."""
+    dispersion: Dispersion | None = None
+    overdispersion: float | None = None
+    """A typical token's variance over the multinomial's."""
     covariates: np.ndarray | None = None
     """The paper's corrected logarithms, from the tokens that its first topics did not see."""
 
@@ -87,10 +95,11 @@ def fit_topics(
 
     saved = Checkpoint(checkpoint, *identity)
     with spilling(used) as spill, workers() as run:
-        shards = Shards(used, run, spill)
+        scales = word_scales(used) if sampling else np.ones(0)
+        fitted = scale_words(used, scales) if sampling else used
         refined = refine(
-            shards,
-            partial(start_topics, used, n_topics, anchors),
+            Shards(fitted, run, spill),
+            partial(start_topics, fitted, n_topics, anchors),
             n_topics,
             tol=2e-4 if tol is None else tol,
             max_iter=500 if max_iter is None or sampling else max_iter,
@@ -101,15 +110,15 @@ def fit_topics(
             prevalence, history = refined.proportions.mean(0, dtype=float), refined.history
             fit = TopicFit(refined.topics, prevalence, history, len(history), refined.converged)
             return restore(fit)
-        del shards
-        present = sum(np.bincount(b.indices, minlength=used.shape[1]) for _, b in blocks(used))
-        common = np.flatnonzero(present > used.shape[0] / 2).astype(np.int32)
+        del fitted
+        start = unscale(refined, scales)
+        common = from_leader(lambda: find_common_words(used, start))
         posterior = sample(
             Shards(used, run, spill, common),
-            refined,
+            start,
             None if controls is None else controls[rows],
             seed=seed,
-            max_iter=4600 if max_iter is None else max_iter,
+            max_iter=max_iter,
             verbose=verbose,
             checkpoint=saved,
         )
@@ -118,11 +127,13 @@ def fit_topics(
         posterior.draws.mean((0, 1), dtype=float),
         posterior.history,
         n_iter=len(posterior.history),
-        converged=posterior.mixing <= SETTLED,
+        converged=posterior.monte_carlo_error <= SETTLED,
         draws=posterior.draws,
         has_zeros=posterior.has_zeros,
-        mixing=posterior.mixing,
+        n_chains=posterior.n_chains,
+        monte_carlo_error=posterior.monte_carlo_error,
         dispersion=posterior.dispersion,
+        overdispersion=typical_inflation(posterior.dispersion, counts.sum(1)[rows]),
     )
     return restore(fit)
 
@@ -160,8 +171,15 @@ def _restore(
         full[..., rows, :], full[..., ~rows, :] = values, baseline
         return full
 
+    dispersion = fit.dispersion
+    if dispersion is not None:
+        by_word, known = np.full(len(words), 2.0 ** (LOWEST_LEVEL + 1)), np.ones(len(words))
+        by_word[words], known[words] = dispersion.by_word, dispersion.frequencies
+        dispersion = Dispersion._make([by_word, np.flatnonzero(words)[dispersion.common], known])
+
     return replace(
         fit,
+        dispersion=dispersion,
         topics=topics,
         prevalence=prevalence,
         draws=by_document(fit.draws, prevalence),

@@ -1,0 +1,83 @@
+"""Finished chains, with their topics matched to each other."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from stmjax.kernels.monte_carlo import monte_carlo_error, topic_error
+from stmjax.kernels.negative_binomial import Dispersion
+from stmjax.kernels.prior import Prior
+from stmjax.pipeline.compiling import quick_jit
+
+_JUDGED_DOCUMENTS = 20_000
+
+
+@quick_jit
+def _worst_error(covariates: Any, roots: Any) -> Any:
+    return monte_carlo_error(covariates, roots.shape[1]).max(), topic_error(roots).max()
+
+
+class Pool(NamedTuple):
+    """What is kept of each chain. The first two arrays are by half of a chain, then by chain."""
+
+    proportions: np.ndarray
+    """(2, chains, draws, documents, topics)"""
+    moments: np.ndarray
+    """(2, chains, 2, topics, words): the means of the topics, and of their square roots."""
+    dispersions: np.ndarray
+    powers: np.ndarray
+
+    @classmethod
+    def empty(cls) -> "Pool":
+        """A pool without a chain."""
+        return cls(*[np.zeros(0)] * 4)
+
+    @property
+    def n_chains(self) -> int:
+        """How many chains it holds."""
+        return len(self.powers)
+
+    @property
+    def draws(self) -> np.ndarray:
+        """The proportions in all the early halves, then in all the late ones."""
+        return self.proportions.reshape(-1, *self.proportions.shape[-2:])
+
+    def add(
+        self, draws: np.ndarray, moments: np.ndarray, dispersion: Dispersion, prior: Prior
+    ) -> "Pool":
+        """With one more chain. Earlier chains are thinned to as many draws as it has."""
+        draws, moments = draws.reshape(2, 1, -1, *draws.shape[1:]), moments[:, None]
+        by_word, power = np.asarray(dispersion.by_word)[None], np.asarray(prior.shape)[:1]
+        if not self.n_chains:
+            return Pool(draws, moments, by_word, power)
+        earlier, own = (x[:, :, 1].mean((0, 1)) for x in (self.moments, moments))
+        order = linear_sum_assignment(earlier @ own.T, maximize=True)[1]
+        kept = np.arange(draws.shape[2]) * self.proportions.shape[2] // draws.shape[2]
+        return Pool(
+            np.concatenate([self.proportions[:, :, kept], draws[..., order]], 1),
+            np.concatenate([self.moments, moments[:, :, :, order]], 1),
+            np.concatenate([self.dispersions, by_word]),
+            np.concatenate([self.powers, power]),
+        )
+
+    def topics(self) -> np.ndarray:
+        """The posterior mean."""
+        return self.moments[:, :, 0].mean((0, 1))
+
+    def dispersion(self) -> Any:
+        """Each word's geometric mean over the chains."""
+        return np.exp(np.log(self.dispersions).mean(0, dtype=float))
+
+    def has_zeros(self) -> bool:
+        """Below a power of one, zeros shade into very small proportions, and stand in for them."""
+        return bool(self.powers.mean() > 1 and (self.proportions[-1, :, -1] == 0).mean() > 0.05)
+
+    def monte_carlo_error(self) -> float:
+        """That of the worst topic or coefficient, in standard errors."""
+        _, n_documents, n_topics = self.draws.shape
+        judged = self.draws[:, :: -(-n_documents // _JUDGED_DOCUMENTS)]
+        errors = _worst_error(np.log(judged + 0.2 / n_topics), self.moments[:, :, 1])
+        import os
+        if os.environ.get("DBG"): print("   errors", self.n_chains, np.round(errors, 2))
+        return float(np.max(errors))
