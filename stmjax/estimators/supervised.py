@@ -28,6 +28,7 @@ from stmjax.pipeline.regression import (
     fit_regressions,
     make_sample,
 )
+from stmjax.pipeline.regression.repeats import find_originals
 from stmjax.pipeline.topics import TopicFit
 
 
@@ -123,9 +124,13 @@ class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
             "exposure": read_exposure(exposure),
         }
         samples = [
-            make_sample(response, family, name=name, **shared)
-            for response, family, name in zip(
-                responses.T, families, self.target_names_, strict=True
+            make_sample(response, family, name=name, originals=originals, **shared)
+            for response, family, name, originals in zip(
+                responses.T,
+                families,
+                self.target_names_,
+                find_originals(counts, responses),
+                strict=True,
             )
         ]
         for sample in samples:

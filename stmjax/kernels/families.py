@@ -101,6 +101,17 @@ def get_family(family: Family | str) -> Family:
     return FAMILIES[family]
 
 
+def saturated_loss(family: Family, y: Float[Array, "rows 1"]) -> Float[Array, "rows 1"]:
+    """Each row's least loss over all predictors, for a family with one output."""
+
+    def advance(_: int, predictor: Array) -> Array:
+        curvature = jnp.maximum(family.curvature(predictor, y)(0), jnp.finfo(y.dtype).tiny)
+        reach = 1 + abs(predictor) / 8  # Newton's step overshoots where the loss is nearly straight
+        return predictor + jnp.clip(family.residual(predictor, y) / curvature, -reach, reach)
+
+    return family.loss(jax.lax.fori_loop(0, 50, advance, jnp.zeros_like(y)), y)
+
+
 def map_outputs(function: Callable[[Array | int], Any], n_outputs: int) -> Any:
     """Stack `function(output)` one at a time, so that memory does not grow as classes squared."""
     if n_outputs == 1:

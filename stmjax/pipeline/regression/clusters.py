@@ -69,7 +69,7 @@ def cluster_sandwich(
     curvature : (rows, outputs, outputs), weighted
     scores : (rows, outputs * columns), weighted
     groups : (rows,) integers
-    contrasts : (parameters, parameters), the combinations that will be reported
+    contrasts : (combinations, parameters), the combinations that will be reported
     """
     (n_rows, n_columns), n_outputs, size = design.shape, curvature.shape[1], scores.shape[1]
     weighted = (curvature[:, c, :, None] * design[:, None] for c in range(n_outputs))
@@ -82,7 +82,7 @@ def cluster_sandwich(
     intercepts = slice(n_columns - 1, None, n_columns)
 
     few, projections, order = len(np.unique(groups)) <= _FEW_CLUSTERS, [], []
-    meat, shares, squares = np.zeros((size, size)), np.zeros(size), np.zeros(size)
+    meat, (shares, squares) = np.zeros((size, size)), np.zeros((2, len(contrasts)))
     for members in _batches(groups, n_outputs * size):
         rows = members.ravel()
         block = _square_roots(curvature[rows]) @ (design[rows] @ by_output).swapaxes(0, 1)
@@ -98,7 +98,7 @@ def cluster_sandwich(
         total += (extra[:, None] @ block)[:, 0] @ colour.T
         meat += total.T @ total
 
-        loadings = (block.reshape(-1, block.shape[-1]) @ contrasts.T).reshape(*left.shape, size)
+        loadings = (block.reshape(-1, block.shape[-1]) @ contrasts.T).reshape(*left.shape, -1)
         share = (left[:, :, None] * loadings**2).sum(1)
         shares += share.sum(0)
         squares += (share**2).sum(0)
@@ -108,7 +108,7 @@ def cluster_sandwich(
             order.append(groups[members[:, 0]])
 
     # Clusters' residuals are correlated through the shared fit; among many, that is negligible.
-    df, correction = shares**2 / np.maximum(squares, 1e-300), np.ones(size)
+    df, correction = shares**2 / np.maximum(squares, 1e-300), np.ones(len(contrasts))
     if few:
         parts = Projections(*map(np.concatenate, zip(*projections, strict=True)))
         renumbered = np.argsort(np.concatenate(order))[np.unique(groups, return_inverse=True)[1]]

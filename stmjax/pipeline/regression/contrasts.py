@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 from scipy import stats
 
-from stmjax.pipeline.regression.intervals import Intervals
+from stmjax.pipeline.regression.intervals import Intervals, Slopes
 
 ADJUSTMENTS = {"holm": "Holm", "fdr": "Benjamini and Hochberg"}
 
 
 def combine(intervals: Intervals, outputs: np.ndarray, topics: np.ndarray) -> Intervals:
-    """Intervals for each row of weights in `topics`, of the classes weighted by `outputs`."""
+    """Intervals for each row of weights in `topics`, of the class that `outputs` marks."""
     # Coefficients sum to zero, so a row may be shifted. This shift leaves most of a doubling's
     # weights at zero, and so clear of any other topic that the data cannot tell.
     topics = topics - np.median(topics, axis=1, keepdims=True)
@@ -21,8 +21,13 @@ def combine(intervals: Intervals, outputs: np.ndarray, topics: np.ndarray) -> In
     used, known = weights != 0, np.isfinite(np.diag(intervals.covariance))
     covariance = np.where(np.isfinite(intervals.covariance), intervals.covariance, 0)
     variances = np.where((used & ~known).any(1), np.inf, np.vecdot(weights @ covariance, weights))
+    slopes = intervals.slopes
+    if slopes is not None:  # a class's terms share its slope, and so do their combinations
+        variance = np.atleast_2d(slopes.variance)[outputs.argmax(), 0]
+        slopes = Slopes(weights @ slopes.covariance.ravel(), np.full(len(weights), variance))
     return replace(
         intervals,
+        slopes=slopes,
         estimate=weights @ intervals.estimate.ravel(),
         covariance=np.diag(variances),
         # The fewest of any term's: a little cautious where they differ.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from stmjax.kernels.classes import mean_slopes
 from stmjax.kernels.debias import Debiased, debias, debias_fully
 from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.regression.directions import sparse_inverse
@@ -24,6 +25,7 @@ LARGEST_PULL = 0.5  # standard errors by which a prior may move an estimate that
 
 _debias = quick_jit(debias)
 _debias_fully = quick_jit(debias_fully, static_argnames="firth")
+_mean_slopes = quick_jit(mean_slopes)
 
 
 class Fit(NamedTuple):
@@ -36,13 +38,20 @@ class Fit(NamedTuple):
     unknown: np.ndarray
     converged: bool
     n_active: int | None = None  # the lasso's parameters, where the directions are the m_k
-    shrunk: bool = False  # fitted on the mean of draws that allowed no finite estimate
+    start: np.ndarray | None = None  # where the score was taken, if one step from the estimate
+    on_mean: "Fit | None" = None  # gave the start, when the draws allowed no finite estimate
+    slopes: tuple[np.ndarray, np.ndarray] | None = None  # `mean_slopes` where the score was taken
 
     @property
     def estimate(self) -> np.ndarray:
         """Topics, controls and intercept, with a leading axis of classes if there is one."""
         coef, intercept, free = self.debiased.params
         return np.concatenate([coef, free, intercept[..., None]], -1)
+
+    @property
+    def step(self) -> np.ndarray:
+        """The debiasing step from where the score was taken, without Firth's term or the prior."""
+        return np.asarray(self.debiased.directions) @ self.debiased.score.rows.sum(0).ravel()
 
     @property
     def prior_covariance(self) -> np.ndarray:
@@ -80,15 +89,28 @@ def debias_sample(sample: Sample, draws: Draws, split: bool, seed: int) -> Fit:
             fit, info = jax.device_get(_debias_fully(x, **sample.arguments(), **options))
         return Fit(fit, design, second, precision, unknown, bool(info.residual < _SETTLED))
 
+    def with_slopes(fit: Fit, point: np.ndarray) -> Fit:
+        columns = sample.pad(sample.free), sample.pad(sample.weights)
+        with jax.enable_x64():
+            slopes = _mean_slopes(np.atleast_2d(point), x, *columns, family)
+        return fit._replace(slopes=jax.device_get(slopes))
+
     if not (split or sparse):
-        if len(x) == 1 or not sample.is_categorical:
+        if not sample.is_categorical:
             return repeat(x, 100)
-        result = repeat(x, _PATIENCE)
-        if result.converged and result.pulls(np.eye(len(unknown))).max() <= LARGEST_PULL:
-            return result
+        result = repeat(x, 100 if len(x) == 1 else _PATIENCE)
+        if len(x) == 1 or (
+            result.converged and result.pulls(np.eye(len(unknown))).max() <= LARGEST_PULL
+        ):
+            return with_slopes(result, result.estimate)
         # Labels can be more predictable than uncertain covariates allow at any finite size. The fit
-        # on their mean is shrunk towards zero, and so still gives the direction and a lower bound.
-        return repeat(sample.pad(mean)[None], 100)._replace(shrunk=True)
+        # on their mean is finite, and serves as the start of one step with the draws' own score.
+        on_mean = repeat(sample.pad(mean)[None], 100)
+        with jax.enable_x64():
+            fit = _debias(on_mean.debiased.params, x, **sample.arguments(), precision=precision)
+        start = on_mean.estimate
+        result = on_mean._replace(debiased=jax.device_get(fit), start=start, on_mean=on_mean)
+        return with_slopes(result, start)
 
     params, lasso = search_path(sample, mean, seed=seed)
     with jax.enable_x64():
@@ -104,4 +126,5 @@ def debias_sample(sample: Sample, draws: Draws, split: bool, seed: int) -> Fit:
     if sparse:
         entered = np.count_nonzero(params.coef) / n_outputs
         n_active = round(max(entered - 1, 0)) + sample.free.shape[1] + 1
-    return Fit(fit, design, second, precision, unknown, lasso.converged, n_active)
+    start = np.concatenate([params.coef, params.free, params.intercept[..., None]], -1)
+    return Fit(fit, design, second, precision, unknown, lasso.converged, n_active, start)

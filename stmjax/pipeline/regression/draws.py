@@ -17,7 +17,7 @@ class Draws:
     """Draws of shape (draws, documents, topics), or covariates taken as known."""
 
     def __init__(self, values: np.ndarray) -> None:
-        self._values = np.reshape(values, (-1, *np.shape(values)[-2:]))
+        self.values = np.reshape(values, (-1, *np.shape(values)[-2:]))
         self._last: tuple[object, tuple[jax.Array, np.ndarray]] | None = None
         self._lock = Lock()
 
@@ -26,11 +26,11 @@ class Draws:
         stride = 1
         if not sample.family.quadratic:
             affordable = _WORK // (len(sample.rows) * sample.outputs.shape[1] ** 2)
-            stride = max(len(self._values) // max(affordable, _FEWEST_DRAWS), 1)
+            stride = max(len(self.values) // max(affordable, _FEWEST_DRAWS), 1)
         key = stride, sample.rows.tobytes()
         with self._lock:
             if self._last is None or self._last[0] != key:
-                chosen = self._values[::stride]
+                chosen = self.values[::stride]
                 if len(sample.rows) < chosen.shape[1]:
                     chosen = chosen[:, sample.rows]
                 with jax.enable_x64():

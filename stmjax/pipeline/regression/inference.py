@@ -10,6 +10,7 @@ from stmjax.kernels.families import GAUSSIAN, POISSON, Family
 from stmjax.pipeline.parallel import one_blas_thread, parallel_map
 from stmjax.pipeline.regression.debiasing import Fit, debias_sample
 from stmjax.pipeline.regression.draws import Draws
+from stmjax.pipeline.regression.influence import measure_influence
 from stmjax.pipeline.regression.intervals import Intervals
 from stmjax.pipeline.regression.sample import Sample, make_sample
 from stmjax.pipeline.regression.variance import make_intervals
@@ -28,7 +29,7 @@ def _fits_clearly_better(sample: Sample, incumbent: Fit, challenger: Fit) -> boo
     means = [np.asarray(fit.debiased.fitted)[:n_rows] for fit in (incumbent, challenger)]
     first, second = (((y - mean) ** 2).sum(1) for mean in means)
     gains = sample.weights * (first - second)
-    return bool(gains.mean() > _CLEARLY_BETTER * gains.std() / np.sqrt(n_rows))
+    return bool(gains.mean() > _CLEARLY_BETTER * gains.std() / np.sqrt(sample.n_distinct))
 
 
 def infer(
@@ -42,7 +43,9 @@ def infer(
     fit = (
         fits[switch] if judge is sample else debias_sample(sample, candidates[switch], split, seed)
     )
-    return replace(make_intervals(sample, fit), uses_alternative=switch)
+    influence = measure_influence(sample, fit, candidates[switch], seed)
+    intervals = make_intervals(sample, fit, candidates[switch], influence)
+    return replace(intervals, uses_alternative=switch)
 
 
 @one_blas_thread
@@ -71,7 +74,8 @@ def fit_intervals(
         Halve the documents, as the paper's Algorithm 2 does.
     seed : int
     **columns
-        `controls` (a numeric design), `groups`, `weights` and `exposure`, one row a document.
+        `controls` (a numeric design), `groups`, `weights`, `exposure` and `originals` (the first
+        document that each is a copy of), one row a document.
 
     Examples
     --------

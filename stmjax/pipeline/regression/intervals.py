@@ -5,6 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from stmjax.kernels.ratios import fieller_interval, null_variance
+from stmjax.pipeline.regression.probabilities import Probabilities
+
+
+@dataclass(frozen=True)
+class Slopes:
+    """For each estimate, the uncertainty in the log of its class's mean `p (1 - p)`.
+
+    `covariance` is with the estimate, and `variance` is its own.
+    """
+
+    covariance: np.ndarray
+    variance: np.ndarray
+
 
 @dataclass(frozen=True)
 class Intervals:
@@ -18,13 +32,25 @@ class Intervals:
     df : ndarray
         Each estimate's degrees of freedom.
     unbounded : ndarray of shape () or (n_classes,)
-        The class is separated from the rest, so the data bound its effects' sizes only from below.
-        Either all classes are, or a minority; estimates are then centred over the majority.
+        The data bound the class's effects' sizes only from below. Either all classes are so, or
+        those of a minority of the documents.
     sparse : bool
         Documents were too few for the exact inverse, so the intervals rest on few topics mattering.
     converged : bool
     uses_alternative : bool
         The alternative covariate fitted clearly better, and these intervals are for it.
+    slopes : Slopes or None
+        For classes. Tests are of coefficient times slope, which is bounded, and intervals are
+        Fieller's for that product over the slope.
+    probabilities : Probabilities or None
+        For classes: what `probability_effects` needs.
+    baseline : ndarray of shape (n_classes,) or None
+        Each class's weight in the average class that estimates are measured against.
+    causes : list of str, or None
+        Why each class is unbounded: "rare", "separated", "uncertain" (its labels are as predictable
+        as the uncertain proportions allow), or "" if it is not, or only through the average class.
+    decisive_row : int or None
+        The position of a document that gives most of the estimates' variance.
     """
 
     estimate: np.ndarray
@@ -34,6 +60,11 @@ class Intervals:
     sparse: bool
     converged: bool
     uses_alternative: bool = False
+    slopes: Slopes | None = None
+    probabilities: Probabilities | None = None
+    baseline: np.ndarray | None = None
+    causes: list[str] | None = None
+    decisive_row: int | None = None
 
     @property
     def std_errors(self) -> np.ndarray:
@@ -43,14 +74,37 @@ class Intervals:
     @property
     def pvalues(self) -> np.ndarray:
         """Two-sided p-values against zero."""
-        return 2 * special.stdtr(self.df, -abs(self.estimate) / self.std_errors)
+        errors = self.std_errors
+        if (slopes := self.slopes) is not None:
+            variances = null_variance(self.estimate, errors**2, slopes.covariance, slopes.variance)
+            errors = np.sqrt(variances)
+        return 2 * special.stdtr(self.df, -abs(self.estimate) / errors)
 
     def conf_int(self, *, level: float = 0.95) -> np.ndarray:
         """Lower and upper ends, along a last axis."""
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
-        margin = special.stdtrit(self.df, (1 + level) / 2) * self.std_errors
-        ends = np.stack([self.estimate - margin, self.estimate + margin], -1)
+        quantile, errors = special.stdtrit(self.df, (1 + level) / 2), self.std_errors
+        if (slopes := self.slopes) is None:
+            ends = self.estimate[..., None] + (quantile * errors)[..., None] * [-1, 1]
+        else:
+            variances = errors**2, slopes.covariance, slopes.variance
+            ends = fieller_interval(self.estimate, *variances, quantile)
         # Under separation any multiple of the fit above one fits as well, or better.
         outward = self.unbounded[..., None, None] & (ends * [-1, 1] > 0)
         return np.where(outward, [-np.inf, np.inf], ends)
+
+    def probability_effects(self, factor: float, offset: float) -> "Intervals | None":
+        """The mean change in each class's probability as each topic's odds are multiplied.
+
+        `offset` is the covariate's. None if the response is no class, or the model is of format 1.
+        """
+        if self.probabilities is None:
+            return None
+        estimate, variances = self.probabilities.changes(factor, offset)
+        df, errors = (a[..., : estimate.shape[1]] for a in (self.df, self.std_errors))
+        covariance = np.diag(np.where(np.isfinite(errors), variances, np.inf).ravel())
+        bounded = np.zeros_like(self.unbounded)
+        return Intervals(
+            estimate.reshape(df.shape), covariance, df, bounded, self.sparse, self.converged
+        )

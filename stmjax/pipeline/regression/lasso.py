@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from sklearn.model_selection import GroupKFold
 
-from stmjax.kernels.families import POISSON
+from stmjax.kernels.families import POISSON, saturated_loss
 from stmjax.kernels.glm import GLMParams, cross_validate_glm
 from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.packing import on_cpu
@@ -19,6 +19,7 @@ _SMALLEST_ALPHA = 1e-3  # as a share of the largest
 _TOL = 1e-6
 
 _cross_validate = quick_jit(cross_validate_glm)
+_saturated_loss = quick_jit(saturated_loss)
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,9 @@ class Lasso:
         The held-out mean loss at each penalty, and its standard error over folds; None if the
         penalty was given.
     converged
+    explained
+        The share of the held-out deviance without topics that the topics remove; None if the
+        penalty was given.
     """
 
     coef: np.ndarray
@@ -48,6 +52,7 @@ class Lasso:
     cv_loss: np.ndarray | None
     cv_std_error: np.ndarray | None
     converged: bool
+    explained: float | None = None
 
     def predictor(self, covariates: np.ndarray, controls: np.ndarray) -> np.ndarray:
         """The linear predictor, without exposure."""
@@ -55,7 +60,7 @@ class Lasso:
 
 
 def assign_folds(sample: Sample, n_folds: int, seed: int) -> np.ndarray:
-    """Each row's fold. Groups stay whole; without them, every class is spread over the folds."""
+    """Each row's fold. Groups stay whole; without them copies do, and classes are spread."""
     n_rows = len(sample.rows)
     folds = np.empty(n_rows, int)
     if sample.groups is not None:
@@ -63,11 +68,21 @@ def assign_folds(sample: Sample, n_folds: int, seed: int) -> np.ndarray:
         for fold, (_, held_out) in enumerate(splitter.split(folds, groups=sample.groups)):
             folds[held_out] = fold
         return folds
-    order = np.random.default_rng(seed).permutation(n_rows)
+    first = np.unique(sample.units, return_index=True)[1]
+    order = np.random.default_rng(seed).permutation(len(first))
     if sample.is_categorical:
-        order = order[np.lexsort(sample.outputs[order].T)]
-    folds[order] = np.arange(n_rows) % n_folds
-    return folds
+        order = order[np.lexsort(sample.outputs[first[order]].T)]
+    folds[order] = np.arange(len(first)) % n_folds
+    return folds[sample.units]
+
+
+def _least_loss(sample: Sample) -> float:
+    """The mean loss of a perfect fit, from which deviance is measured."""
+    if sample.family.quadratic or sample.is_categorical:
+        return 0.0
+    with jax.enable_x64():
+        losses = np.asarray(_saturated_loss(sample.family, sample.pad(sample.outputs)))
+    return float(np.average(losses[: len(sample.rows), 0], weights=sample.weights))
 
 
 def _largest_alpha(sample: Sample, x: np.ndarray) -> float:
@@ -107,7 +122,7 @@ def search_path(
         batches = parallel_map(run, held_out[:, None] if on_cpu() else [held_out])
         (paths, losses), info = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
 
-    best, cv_loss, cv_std_error = N_ALPHAS - 1, None, None
+    best, cv_loss, cv_std_error, explained = N_ALPHAS - 1, None, None, None
     if alpha is None:
         sizes = held_out[1:] @ sample.weights
         means = np.nan_to_num(losses[1:], nan=np.inf) / sizes[:, None] * sample.y_scale**2
@@ -115,13 +130,17 @@ def search_path(
             cv_loss = np.average(means, axis=0, weights=sizes)
             spread = np.average((means - cv_loss) ** 2, axis=0, weights=sizes)
         best, cv_std_error = int(cv_loss.argmin()), np.sqrt(spread / (len(sizes) - 1))
+        deviance = cv_loss - _least_loss(sample)  # the path starts with no topic in it
+        if 0 < deviance[0] < np.inf:
+            explained = float(1 - deviance[best] / deviance[0])
 
     params = GLMParams(*(field[0, best] for field in paths))
     path = paths.coef[0] * sample.y_scale
     intercept, free = np.asarray(params.intercept), np.asarray(params.free)
     if sample.family.relative:
-        path, intercept = path - path.mean(1, keepdims=True), intercept - intercept.mean()
-        free = free - free.mean(0)
+        shares = sample.class_shares
+        path, intercept = path - (shares @ path)[:, None], intercept - shares @ intercept
+        free = free - shares @ free
     control_coef = free * sample.y_scale / sample.control_scale
     return params, Lasso(
         coef=path[best],
@@ -136,4 +155,5 @@ def search_path(
         cv_loss=cv_loss,
         cv_std_error=cv_std_error,
         converged=bool(info.converged[0, best]),
+        explained=explained,
     )

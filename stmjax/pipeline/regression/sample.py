@@ -7,6 +7,7 @@ import numpy as np
 
 from stmjax.kernels.families import BINOMIAL, MULTINOMIAL, POISSON, Family, get_family
 from stmjax.pipeline.packing import round_up
+from stmjax.pipeline.regression.repeats import merge_groups
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class Sample:
 
     The response was `y * y_scale + baseline` if Gaussian. A Poisson response has `baseline`, the
     log of its mean rate, in `offset`. The controls were `free * control_scale + control_centre`.
+    `originals` has an entry for every document: the first one that it is a copy of. `groups` keep
+    copies together, and are None unless some were given.
     """
 
     family: Family
@@ -28,6 +31,24 @@ class Sample:
     baseline: float
     control_centre: np.ndarray
     control_scale: np.ndarray
+    originals: np.ndarray | None = None
+
+    @property
+    def units(self) -> np.ndarray:
+        """The rows numbered from zero, copies alike."""
+        if self.originals is None:
+            return np.arange(len(self.rows))
+        return np.unique(self.originals[self.rows], return_inverse=True)[1]
+
+    @property
+    def n_distinct(self) -> int:
+        """The number of rows, without their copies."""
+        return int(self.units.max()) + 1
+
+    @property
+    def class_shares(self) -> np.ndarray:
+        """Each class's weighted share of the rows, if the response has several outputs."""
+        return self.weights @ self.outputs / self.weights.sum()
 
     @property
     def is_categorical(self) -> bool:
@@ -64,6 +85,7 @@ def make_sample(
     groups: np.ndarray | None = None,
     weights: np.ndarray | None = None,
     exposure: np.ndarray | None = None,
+    originals: np.ndarray | None = None,
     name: str = "y",
 ) -> Sample:
     """Keep the documents that have a response and some weight, and standardise their columns.
@@ -90,6 +112,12 @@ def make_sample(
                 f"The documents with a response {name!r} are all in one group; cluster-robust "
                 "errors need at least two."
             )
+        if originals is not None and not (groups := merge_groups([groups, originals[rows]])).any():
+            raise ValueError(
+                f"Rows with the same words and the same {name!r} occur in different groups, and "
+                "join them all into one; cluster-robust errors need at least two. Remove the "
+                "repeated rows."
+            )
 
     offset = np.zeros(len(rows)) if exposure is None else np.log(np.asarray(exposure)[rows])
     y_scale, baseline = 1.0, 0.0
@@ -105,4 +133,5 @@ def make_sample(
     centre, scale = free.mean(0), free.std(0)
     scale[scale == 0] = 1
     free = (free - centre) / scale
-    return Sample(family, rows, y, free, weights, offset, groups, y_scale, baseline, centre, scale)
+    units = y_scale, baseline, centre, scale
+    return Sample(family, rows, y, free, weights, offset, groups, *units, originals)

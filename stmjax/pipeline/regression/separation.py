@@ -20,30 +20,50 @@ def _is_separated(members: np.ndarray, fitted: np.ndarray, design: np.ndarray | 
     return bool(linprog(np.zeros(design.shape[1]), signed, margins, bounds=(None, None)).success)
 
 
-def centring(unbounded: np.ndarray, n_columns: int) -> np.ndarray:
-    """Centre over the bounded classes, since an average with any other in it is unbounded too."""
-    over_classes = np.eye(len(unbounded))
-    if (~unbounded).sum() > 1:
-        over_classes -= ~unbounded / (~unbounded).sum()
-    return np.kron(over_classes, np.eye(n_columns))
+def _can_be_baseline(sample: Sample, unbounded: np.ndarray) -> bool:
+    """Whether the bounded classes are enough to measure the others against."""
+    return (~unbounded).sum() > 1 and sample.class_shares @ ~unbounded > 0.5
 
 
-def find_unbounded(sample: Sample, fit: Fit) -> np.ndarray:
-    """Which outputs' effects the data bound only from below."""
-    unbounded = np.full(sample.outputs.shape[1], fit.shrunk)
-    if fit.shrunk or not sample.family.known_variance:
-        return unbounded
+def baseline_weights(sample: Sample, unbounded: np.ndarray) -> np.ndarray:
+    """Each class's part in the average class. They go by size, so that a rare one has little say.
+
+    An average with an unbounded class in it is unbounded too, so those are left out if they can be.
+    """
+    if not sample.family.relative:
+        return np.zeros(1)
+    shares = sample.class_shares
+    if _can_be_baseline(sample, unbounded):
+        shares = shares * ~unbounded
+    return shares / shares.sum()
+
+
+def centring(baseline: np.ndarray, n_columns: int) -> np.ndarray:
+    """The contrasts that measure each class's parameters against the average class's."""
+    return np.kron(np.eye(len(baseline)) - baseline, np.eye(n_columns))
+
+
+def find_separated(sample: Sample, fit: Fit) -> np.ndarray:
+    """The outputs that the mean covariates tell without error, or that only the prior holds."""
+    fit, separated = fit.on_mean or fit, np.zeros(sample.outputs.shape[1], bool)
+    if not sample.family.known_variance:
+        return separated
     if sample.is_categorical:
         fitted = np.asarray(fit.debiased.fitted)[: len(sample.rows)]
         # With nearly as many columns as rows, some plane always separates.
         design = fit.design if fit.n_active is None else None
         for output, members in enumerate(sample.outputs.T > 0):
-            unbounded[output] = _is_separated(members, fitted[:, output], design)
+            separated[output] = _is_separated(members, fitted[:, output], design)
 
-    # So are those that only the weak prior holds back.
-    while unbounded.mean() < 0.5:
-        pulls = fit.pulls(centring(unbounded, fit.design.shape[1])).max(1) * ~unbounded
+    while not separated.all():
+        contrasts = centring(baseline_weights(sample, separated), fit.design.shape[1])
+        pulls = fit.pulls(contrasts).max(1) * ~separated
         if pulls.max() <= LARGEST_PULL:
-            return unbounded
-        unbounded[pulls.argmax()] = True
-    return np.ones_like(unbounded)  # too few classes are left to measure the others against
+            break
+        separated[pulls.argmax()] = True
+    return separated
+
+
+def spread_unbounded(sample: Sample, unbounded: np.ndarray) -> np.ndarray:
+    """If the average class is unbounded, so is every class that is measured against it."""
+    return unbounded if _can_be_baseline(sample, unbounded) else unbounded | unbounded.any()

@@ -36,6 +36,7 @@ class Regression:
     intervals: Intervals | None
     n_labelled: int
     n_groups: int | None
+    n_repeats: int = 0  # rows that are copies of an earlier one
 
 
 @one_blas_thread
@@ -75,7 +76,8 @@ def fit_regressions(
             lasso = penalised(chosen)
         n_groups = None if tested.groups is None else int(tested.groups.max()) + 1
         name, n_labelled = sample.family.name, len(tested.rows)
-        return Regression(name, chosen.offset, lasso, intervals, n_labelled, n_groups)
+        n_repeats = len(sample.rows) - sample.n_distinct
+        return Regression(name, chosen.offset, lasso, intervals, n_labelled, n_groups, n_repeats)
 
     regressions = []
     with progress("Regression", len(samples), verbose) as advance:

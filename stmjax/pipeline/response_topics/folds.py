@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from stmjax.pipeline.regression import Sample
+from stmjax.pipeline.regression.repeats import merge_groups
 
 HELD_OUT = -1
 UNLABELLED = -2
@@ -60,11 +61,13 @@ def assign_folds(
 ) -> np.ndarray:
     """Each document's fold among those that shape the topics, or HELD_OUT, or UNLABELLED.
 
-    Groups stay whole, and classes are spread evenly. Numeric responses have no say.
+    Groups and copies stay together, and classes are spread evenly. Numeric responses have no say.
     """
     labelled = np.unique(np.concatenate([sample.rows for sample in samples]))
     units = np.full(n_documents, -1)
     owners = labelled if groups is None else groups[labelled]
+    if copies := [sample.originals[labelled] for sample in samples if sample.originals is not None]:
+        owners = merge_groups([owners, *copies])
     _, units[labelled], sizes = np.unique(owners, return_inverse=True, return_counts=True)
     kinds = [np.unique(units[rows]) for sample in samples for rows in _classes(sample)]
     if share is None:

@@ -1,0 +1,67 @@
+"""Rows whose extreme responses carry a fit: what they add to its variance, and which one decides.
+
+A log-linear fit tilts towards a huge count until that row is the centre of the design, or until its
+residual vanishes. Either way the sandwich sees nothing amiss. Fitting again without the row does.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from stmjax.kernels.influence import deletion_steps, variance_shares
+from stmjax.pipeline.regression.debiasing import Fit, debias_sample
+from stmjax.pipeline.regression.draws import Draws
+from stmjax.pipeline.regression.sample import Sample
+
+_MOST_REFITS = 5
+# A row is refitted if it has this leverage, or this share of the squared residuals.
+_HIGH_LEVERAGE = 0.5
+_HIGH_SHARE = 0.15
+# A row decides the fit if it gives more variance than all the others, and than this many of them.
+_ROWS_OUTWEIGHED = 100
+
+
+class Influence(NamedTuple):
+    """What the jackknife adds to the sandwich, and the document that decides the fit, if any."""
+
+    covariance: np.ndarray
+    decisive: int | None = None
+
+
+def measure_influence(sample: Sample, fit: Fit, draws: Draws, seed: int) -> Influence:
+    """Leave out each row with its copies: by one step, or by a refit if that would be too crude."""
+    score, size = fit.debiased.score, fit.estimate.size
+    extra = np.zeros((size, size))
+    if sample.is_categorical or fit.n_active is not None or not fit.used.all():
+        return Influence(extra)
+
+    n_rows, n_topics, units = len(sample.rows), len(fit.debiased.params.coef), sample.units
+    first = np.unique(units, return_index=True)[1]
+    scores = np.zeros((len(first), size))
+    np.add.at(scores, units, np.asarray(score.rows)[:n_rows, 0])
+    curvature = np.bincount(units, np.asarray(score.curvature)[0, :n_rows, 0])
+    directions = np.asarray(fit.debiased.directions)
+    steps, leverage = deletion_steps(scores, fit.design[first], curvature, directions)
+    # The sandwich has counted `1 - leverage` of each step's square.
+    counted = steps * np.sqrt(1 - leverage[:, None])
+
+    if sample.family.quadratic:
+        steps = counted
+    else:
+        shares = variance_shares(scores[:, -1])
+        urgency = np.maximum(leverage / _HIGH_LEVERAGE, shares / _HIGH_SHARE)
+        # A small sample's rows all have leverage; the extreme ones also have large responses.
+        urgency[sample.y[first] <= np.median(sample.y)] = 0
+        refitted = [unit for unit in np.argsort(-urgency)[:_MOST_REFITS] if urgency[unit] > 1]
+        steps, exact = counted.copy(), np.zeros((len(refitted), size))
+        for at, unit in enumerate(refitted):
+            others = replace(sample, weights=sample.weights * (units != unit))
+            exact[at] = fit.estimate - debias_sample(others, draws, False, seed).estimate
+        steps[refitted] = np.where(np.isfinite(exact), exact, counted[refitted])
+        extra = steps[refitted].T @ steps[refitted] - counted[refitted].T @ counted[refitted]
+
+    shares = variance_shares(steps[:, :n_topics]).mean(1)
+    top = shares.argmax()
+    decides = shares[top] > (1 - shares[top]) * max(1, _ROWS_OUTWEIGHED / len(first))
+    return Influence(extra, int(sample.rows[first[top]]) if decides and n_topics > 1 else None)

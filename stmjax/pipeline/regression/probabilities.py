@@ -1,0 +1,109 @@
+"""A classifier's effects on the probabilities, for any change in a topic, long after the fit."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from stmjax.kernels.classes import probability_changes
+from stmjax.kernels.families import BINOMIAL, MULTINOMIAL
+from stmjax.pipeline.compiling import quick_jit
+from stmjax.pipeline.packing import round_up
+from stmjax.pipeline.regression.sample import Sample
+
+_MOST_ROWS = 8192  # draws of documents that are kept to average over
+
+_probability_changes = quick_jit(probability_changes)
+
+
+@dataclass(frozen=True)
+class Covariances:
+    """The parts of the parameters' covariance, which add up differently for each combination.
+
+    Attributes
+    ----------
+    sampling, floor
+        The sandwich, and the least that it may give.
+    topic
+        What the topics' uncertainty adds. Being a difference of estimates, it can be negative.
+    prior
+        The uncertainty that only the weak prior limits.
+    """
+
+    sampling: np.ndarray
+    floor: np.ndarray
+    topic: np.ndarray
+    prior: np.ndarray
+
+    def variances(self, rows: np.ndarray, correction: np.ndarray) -> np.ndarray:
+        """Of each row's combination of parameters; `correction` multiplies the sandwich's."""
+        sampling, floor, topic, prior = (
+            np.vecdot(rows @ part, rows)
+            for part in (self.sampling, self.floor, self.topic, self.prior)
+        )
+        return np.maximum(correction * sampling, floor) + np.maximum(topic, 0) + prior
+
+
+@dataclass(frozen=True)
+class Documents:
+    """Draws of the documents to average over, in random order and with standardised controls.
+
+    `mean_variance` turns a variance over these rows into that of its mean.
+    """
+
+    x: np.ndarray
+    free: np.ndarray
+    weights: np.ndarray
+    mean_variance: float
+
+
+def keep_documents(sample: Sample, draws: np.ndarray) -> Documents:
+    """Each document equally often, as far as the size allows, and each time from another draw."""
+    n_rows, rng = len(sample.rows), np.random.default_rng(0)
+    each = min(max(_MOST_ROWS // n_rows, 1), len(draws))
+    rows = rng.permutation(n_rows)[:_MOST_ROWS]
+    times = (np.arange(len(rows))[:, None] + np.arange(each) * len(draws) // each) % len(draws)
+    rows, weights = np.repeat(rows, each), sample.weights
+    mean_variance = (np.bincount(sample.units, weights) ** 2).sum() / weights.sum() ** 2
+    if len(rows) < n_rows * len(draws):
+        mean_variance += (weights[rows] ** 2).sum() / weights[rows].sum() ** 2
+    kept = draws[times.ravel(), sample.rows[rows]], sample.free[rows], weights[rows]
+    x, free, weights = (values.astype(np.float32) for values in kept)
+    return Documents(x, free, weights, float(mean_variance))
+
+
+@dataclass(frozen=True)
+class Probabilities:
+    """What the effects on the classes' probabilities are computed from.
+
+    Attributes
+    ----------
+    start : ndarray of shape (outputs, columns)
+        A finite fit: topics, controls and intercept.
+    step : ndarray
+        The debiasing step from it, which is taken on the scale of the probabilities.
+    covariances : Covariances
+    correction : ndarray of shape (outputs, topics)
+        The sandwich's factor for few groups.
+    documents : Documents
+    """
+
+    start: np.ndarray
+    step: np.ndarray
+    covariances: Covariances
+    correction: np.ndarray
+    documents: Documents
+
+    def changes(self, factor: float, offset: float) -> tuple[np.ndarray, np.ndarray]:
+        """Mean changes as a topic's odds are multiplied, and their variances: (outputs, topics)."""
+        kept, family = self.documents, MULTINOMIAL if len(self.start) > 1 else BINOMIAL
+        padding = 0, round_up(max(len(kept.x), 128), steps=1) - len(kept.x)
+        x, free = (np.pad(part.astype(float), (padding, (0, 0))) for part in (kept.x, kept.free))
+        settings = {"factor": float(factor), "offset": float(offset)}
+        with jax.enable_x64():
+            found = _probability_changes(
+                self.start, x, free, np.pad(kept.weights, padding), family, **settings
+            )
+        mean, spread, gradient = (np.asarray(part).swapaxes(0, 1) for part in found)
+        variances = self.covariances.variances(gradient, self.correction)
+        return np.clip(mean + gradient @ self.step, -1, 1), variances + spread * kept.mean_variance
