@@ -55,7 +55,7 @@ def study_classes(name, seeds, n_responses):
         y = (eta + rng.gumbel(size=(n_responses, *eta.shape))).argmax(-1).T
         found = []
         for fit in fit_intervals(draws, y, family="binomial" if n_classes == 2 else "multinomial"):
-            effects, ends = fit.probability_effects(2, OFFSET), fit.conf_int()
+            effects, ends = fit.probability_effects(2), fit.conf_int()
             lower, upper = np.moveaxis(effects.conf_int(), -1, 0)
             true_coef = coef[1] if n_classes == 2 else coef - fit.baseline @ coef
             strongest = abs(truth) >= abs(truth).max()
@@ -123,7 +123,10 @@ def study_repeats(family, n_tokens, seeds, n_responses):
         ignored += fit_intervals(draws, y, family=family)
         for column, originals in zip(y.T, find_originals(counts, y), strict=True):
             grouped += fit_intervals(draws, column, family=family, originals=originals)
-    findings = {"Any finding": any_finding(grouped), "If taken as independent": any_finding(ignored)}
+    findings = {
+        "Any finding": any_finding(grouped),
+        "If taken as independent": any_finding(ignored),
+    }
     return {"Family": family, "Tokens": n_tokens, **findings}
 
 

@@ -41,6 +41,8 @@ def respond(rng, family, eta):
 
 def covers(fits, truth):
     ends = np.array([fit.conf_int() for fit in fits])
+    if fits[0].baseline is not None:
+        truth = np.array([truth - fit.baseline @ truth for fit in fits])
     return (ends[..., 0] <= truth) & (truth <= ends[..., 1])
 
 
@@ -183,7 +185,7 @@ def test_separated_classes_get_intervals_that_are_open_away_from_zero(rng):
     x = log_proportions(rng)
     (fit,) = fit_intervals(x, x @ COEF > 0, family="binomial")
     lower, upper = fit.conf_int().T
-    assert fit.unbounded and np.isfinite(fit.estimate).all()
+    assert fit.unbounded and np.isfinite(fit.estimate).all() and fit.causes == ["separated"]
     assert lower[0] > 0 and upper[0] == np.inf and lower[3] == -np.inf and upper[3] < 0
 
 
@@ -193,7 +195,7 @@ def test_labels_too_predictable_for_the_draws_give_the_direction_and_lower_bound
     noise = rng.normal(size=(6, N, K))
     (fit,) = fit_intervals(x + noise - noise.mean(0), labels, family="binomial")
     lower, upper = fit.conf_int().T
-    assert fit.unbounded and fit.converged
+    assert fit.unbounded and fit.converged and fit.causes == ["uncertain"]
     assert lower[0] > 0 and upper[0] == np.inf and lower[3] == -np.inf and upper[3] < 0
 
 
@@ -210,7 +212,8 @@ def test_only_the_separated_class_is_open_ended(rng):
     (fit,) = fit_intervals(x, y, family="multinomial")
     (pair,) = fit_intervals(x[y < 2], y[y < 2], family="binomial")
     assert fit.unbounded.tolist() == [False, False, True]
-    assert_allclose(fit.conf_int()[1], pair.conf_int() / 2, atol=0.02)
+    assert_allclose(fit.baseline, np.r_[np.bincount(y)[:2] / (y < 2).sum(), 0])
+    assert_allclose(fit.conf_int()[1], pair.conf_int() * fit.baseline[0], atol=0.03)
 
 
 def test_whole_weights_equal_repeated_rows_in_the_lasso(rng):

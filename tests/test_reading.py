@@ -214,7 +214,7 @@ def test_the_sentence_states_what_doubling_does_to_the_true_response(models, kin
         assert_allclose(row.estimate, change @ model.debiased_coef_)
         assert row.lower - 0.06 * scale < change @ beta < row.upper + 0.06 * scale
         stated = re.search(
-            r"with \D*?([-+\d.]+) .* interval (\S+) to (\S+)\)", row.sentence
+            r"document\)? goes with \D*?([-+\d.]+) .* interval (\S+) to (\S+)\)", row.sentence
         ).groups()
         figures = np.array([row.estimate, row.lower, row.upper])
         figures = figures if kind == "gaussian" else np.exp(figures)

@@ -253,8 +253,10 @@ def test_a_report_states_the_awkward_cases(kind, classifier, tmp_path):
     assert expected in page.text
     if kind == "separated":
         assert "goes with at least" in page.text and "goes with at most" in page.text
-        fit = model.regressions_[0]
-        vague = replace(fit.intervals, covariance=1e8 * fit.intervals.covariance)
+        assert page.text.count("percentage points in the probability of y = True") >= 2
+        fit = model.regressions_[0]  # as a model of format 1 has it, with no finite end
+        covariance = 1e8 * fit.intervals.covariance
+        vague = replace(fit.intervals, covariance=covariance, slopes=None, probabilities=None)
         model.regressions_ = [replace(fit, intervals=vague)]
         text = Page(report.write_report(model, tmp_path / "b.html").read_text("utf-8")).text
         assert "almost without error" in text and "Towards y = False: topic1" in text

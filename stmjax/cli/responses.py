@@ -10,6 +10,7 @@ from stmjax.cli.reading import is_categorical
 from stmjax.io import Dataset
 
 FOR_CLASSES = ("binomial", "multinomial")
+_VERY_SKEWED = 2  # the skewness of an exponential distribution
 
 
 def _read_response(data: Dataset, source: Source, name: str, family: str | None) -> pd.Series:
@@ -51,6 +52,22 @@ def pick_family(column: pd.Series, has_exposure: bool = False) -> str:
     return "poisson" if is_count else "gaussian"
 
 
+def _suggest_poisson(column: pd.Series) -> None:
+    """Whole numbers with a long tail may be counts, although they do not start at zero."""
+    values = column.dropna()
+    if (
+        (values == np.rint(values)).all()
+        and values.min() >= 0
+        and stats.skew(values) > _VERY_SKEWED
+    ):
+        say(
+            f"{column.name} is very skewed (median {values.median():g}, largest {values.max():g}), "
+            "so a few values weigh most in a gaussian fit. If it is a count, --family poisson "
+            "would give effects as ratios of the expected count in place of differences, and "
+            "would never predict below zero."
+        )
+
+
 def _describe(column: pd.Series, family: str) -> str:
     if family in FOR_CLASSES:
         classes = sorted(column.dropna().unique())
@@ -90,6 +107,8 @@ def read_responses(
                 column = column.astype("Int64") if whole else data.table.labels(str(column.name))
         how = "as asked" if family else "--family changes that"
         say(f"{column.name}: {_describe(column, own)}, so the family is {own} ({how}).")
+        if own == "gaussian" and not family:
+            _suggest_poisson(column)
         if n_missing := column.isna().sum():
             say(f"{n_missing:,} documents have no {column.name}: they shape the topics only.")
         arrays[column.name] = column.array

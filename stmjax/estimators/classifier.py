@@ -20,7 +20,8 @@ class SupervisedTopicClassifier(ClassifierMixin, SupervisedTopicModel):
 
     The log odds are linear in the logarithms of a document's topic proportions, with coefficients
     that sum to zero. With two classes they are for `classes_[1]` against `classes_[0]`. With more,
-    each result has a leading axis of classes, and is centred over them.
+    each result has a leading axis of classes, and is measured against their average, weighted by
+    size. `effects()` gives the changes in the probabilities.
 
     Parameters
     ----------

@@ -9,7 +9,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from stmjax.estimators.explanation import explain
 from stmjax.estimators.reading import Topic
-from stmjax.estimators.summary import Summary, class_names, round_together
+from stmjax.estimators.summary import (
+    PROBABILITY_COLUMNS,
+    Summary,
+    class_names,
+    format_points,
+    probability_figures,
+    round_together,
+)
 from stmjax.kernels.correction import log_covariates
 from stmjax.pipeline.regression import Intervals
 from stmjax.pipeline.regression.contrasts import adjust_topics, combine
@@ -58,6 +65,24 @@ def _consequence(model: Any, target: int, row: Any, level: float) -> str:
         side, bound = ("least", ratios[1]) if np.isinf(row.upper) else ("most", ratios[2])
         return f"at {side} {bound:.3g} times {what} (the {interval} is open-ended)"
     return f"{ratio} times {what} ({interval} {lower} to {upper})"
+
+
+def _sentence(change: str, row: Any, consequence: str, fixed: str, level: float) -> str:
+    """One effect in words. A class's leads with its probability."""
+    shares = f"from {_percent(row.before)} to {_percent(row.after)} of an average document"
+    if not hasattr(row, "probability"):
+        return f"{change} against the rest ({shares}) goes with {consequence}{fixed}."
+    ((points, lower, upper),) = format_points(
+        np.array([[getattr(row, name) for name in PROBABILITY_COLUMNS]])
+    )
+    sentence = (
+        f"{change} against the rest goes with a mean change of {points} percentage points in the "
+        f"probability of {row.response} = {row.label} ({100 * level:g}% interval {lower} to "
+        f"{upper}){fixed}."
+    )
+    if np.isinf([row.lower, row.upper]).all():
+        return sentence
+    return f"{sentence} The step {shares} goes with {consequence}."
 
 
 class EffectsMixin:
@@ -154,7 +179,10 @@ class EffectsMixin:
         DataFrame
             For each response, class and topic: the shares `before` and `after`; the `estimate` of
             the change in the linear predictor, with `std_error`, `lower`, `upper` and `p_value`;
-            and the `sentence`, which gives odds and expected counts as ratios.
+            and the `sentence`, which gives odds and expected counts as ratios. A classifier's
+            sentence leads with `probability`: the change in the class's probability when the same
+            is done to every document, on average over them. Its interval, `probability_lower` to
+            `probability_upper`, is finite even where the log odds' is not.
 
         Examples
         --------
@@ -178,18 +206,25 @@ class EffectsMixin:
             for fit in self.regressions_
         ]
         verb = {2: "Doubling {}", 0.5: "Halving {}"}.get(factor, f"Multiplying {{}} by {factor:g}")
-        fixed = f", holding {', '.join(self.controls_.columns)} fixed" * bool(
-            self.controls_.columns
-        )
+        fixed = ""
+        if self.controls_.columns:
+            fixed = f", holding {', '.join(self.controls_.columns)} fixed"
+        probabilities = [probability_figures(fit, factor, level) for fit in self._intervals()]
         terms = {"topic": self.topic_names_, "before": before, "after": np.diag(after)}
         frames = []
         for target, label, found in self._outputs(changes):
             keys = {"response": self.target_names_[target], "class": label}
-            rows = pd.DataFrame(keys | terms | _figures(found, level))
+            output = class_names(self, target).index(label)
+            own = {name: values[output] for name, values in probabilities[target].items()}
+            rows = pd.DataFrame(keys | terms | own | _figures(found, level))
             rows["sentence"] = [
-                f"{verb.format(row.topic)} against the rest (from {_percent(row.before)} to "
-                f"{_percent(row.after)} of an average document) goes with "
-                f"{_consequence(self, target, row, level)}{fixed}."
+                _sentence(
+                    verb.format(row.topic),
+                    row,
+                    _consequence(self, target, row, level),
+                    fixed,
+                    level,
+                )
                 for row in rows.assign(label=label).itertuples()
             ]
             frames.append(rows)

@@ -57,6 +57,8 @@ class SupervisedTopicRegressor(RegressorMixin, SupervisedTopicModel):
     debiased_control_coef_, control_std_errors_, control_pvalues_
         The same for the controls, whose names are `controls_.names`.
     offset_ : float
+    decisive_rows_ : dict
+        For each response whose fit one row decides, that row's label and value.
     target_names_ : list of str
     regressions_ : list
         For each response, `.lasso` (with the path and the cross-validation curve) and `.intervals`
@@ -142,7 +144,8 @@ class SupervisedTopicRegressor(RegressorMixin, SupervisedTopicModel):
         controls : table, optional
             Numeric or categorical columns, outside the penalty and the constraint.
         groups : array of shape (n_documents,), optional
-            Documents of one group may have correlated errors. Folds keep groups whole.
+            Documents of one group may have correlated errors. Folds keep groups whole. Rows that
+            repeat another's counts and response share its group, even if none are given.
         sample_weight : array of shape (n_documents,), optional
             Sampling weights for the regression; only their ratios matter.
         exposure : array of shape (n_documents,), optional

@@ -9,6 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stmjax.estimators.cautions import (
+    decisive_row_caution,
+    open_ended_caution,
+    unknown_terms_caution,
+)
 from stmjax.estimators.fit_notes import fit_notes
 from stmjax.estimators.response_topics import describe_response_topics
 from stmjax.io.export import format_csv, write_csv
@@ -18,6 +23,7 @@ from stmjax.pipeline.regression.contrasts import ADJUSTMENTS, adjust_topics
 
 _WIDTH = 100
 _TEXT_COLUMNS = ("term", "words")
+PROBABILITY_COLUMNS = ["probability", "probability_lower", "probability_upper"]
 SCALES = {
     "gaussian": "the response",
     "poisson": "the log of the expected count",
@@ -171,32 +177,32 @@ def interval_cautions(model: Any, target: int) -> list[str]:
     fit = model.regressions_[target]
     if fit.intervals is None:
         return []
-    cautions, unbounded = [], np.flatnonzero(fit.intervals.unbounded)
-    if len(unbounded):
-        names = [repr(class_names(model, target)[output]) for output in unbounded]
-        what = (
-            f"{', '.join(names)} from the rest" if hasattr(model, "classes_") else "the responses"
-        )
-        cautions.append(
-            f"The topics and controls tell {what} with (almost) no error, so the data bound those "
-            "effects' sizes only from below, and their intervals are open-ended. Predictions are "
-            "not affected. Fewer topics or more documents may close the intervals."
-        )
-        if len(class_names(model, target)) - len(unbounded) > 1:
-            cautions[-1] += (
-                " The table measures classes against the average of those not named here."
-            )
+    classes = class_names(model, target) if hasattr(model, "classes_") else None
     unknown = np.isinf(np.atleast_2d(fit.intervals.std_errors)).any(0)
     unknown[: model.n_components_] &= model.n_components_ > 1
-    if unknown.any():
-        terms = np.array([*model.get_feature_names_out(), *model.controls_.names])[unknown]
-        cautions.append(
-            f"The data cannot bound the effect of {', '.join(terms[:5])}"
-            f"{', ...' * (len(terms) > 5)}: each rests on one "
-            f"{'group' if fit.n_groups else 'document'}, or cannot be told from other terms. More "
-            "labelled documents, or fewer topics or controls, would help."
-        )
-    return cautions
+    terms = np.array([*model.get_feature_names_out(), *model.controls_.names])[unknown]
+    row = getattr(model, "decisive_rows_", {}).get(model.target_names_[target])
+    return [
+        *decisive_row_caution(row),
+        *open_ended_caution(fit.intervals, classes),
+        *unknown_terms_caution(fit, terms.tolist()),
+    ]
+
+
+def probability_figures(intervals: Intervals, factor: float, level: float) -> dict[str, np.ndarray]:
+    """Effects on the probabilities and their intervals, as (classes, topics); none for numbers."""
+    if (effects := intervals.probability_effects(factor)) is None:
+        return {}
+    lower, upper = np.moveaxis(np.clip(effects.conf_int(level=level), -1, 1), -1, 0)
+    figures = zip(PROBABILITY_COLUMNS, (effects.estimate, lower, upper), strict=True)
+    return {name: np.atleast_2d(values) for name, values in figures}
+
+
+def format_points(figures: np.ndarray) -> list[list[str]]:
+    """Rows of a change in probability and its two ends, in percentage points, rounded alike."""
+    points = 100 * np.asarray(figures, float)
+    width = np.median(points[:, 2] - points[:, 1])
+    return [round_together(row, max(width, 0.01), sign="+") for row in points]
 
 
 def round_together(values: np.ndarray, std_error: float, sign: str = "-") -> list[str]:
@@ -235,6 +241,12 @@ def _cells(rows: pd.DataFrame, level: float, separated: bool) -> pd.DataFrame:
     columns = {
         "term": rows["term"].tolist(),
         "share": percentages(rows["prevalence"]),
+    }
+    if "probability" in rows:
+        points = format_points(rows[PROBABILITY_COLUMNS].to_numpy()[: len(topics)])
+        texts = [f"{change} [{low}, {high}]" for change, low, high in points]
+        columns["if doubled"] = texts + [""] * len(controls)
+    columns |= {
         "penalised" if separated else "coef": coef,
         f"{100 * level:g}% interval": [
             f"[{low:>{left}}, {high:>{right}}]" for low, high in zip(lower, upper, strict=True)
@@ -257,6 +269,20 @@ def _response_notes(fit: Regression, intervals: Intervals) -> list[str]:
         f"The covariate is {covariate}. A coefficient is the change in {scale} as its covariate "
         "rises by one; the topics' coefficients sum to zero."
     ]
+    if intervals.baseline is not None:
+        notes.append("The average class weighs the classes by their sizes.")
+    if intervals.probabilities is not None:
+        notes.append(
+            "The effect if doubled is the change in the class's probability, in percentage points "
+            "and on average over the documents, when the topic's odds against the rest double. The "
+            "p-values are the coefficients'."
+        )
+    if fit.n_repeats:
+        rows = "1 row repeats" if fit.n_repeats == 1 else f"{fit.n_repeats:,} rows repeat"
+        notes.append(
+            f"{rows} the words and the response of an earlier one. A row and its repeats count as "
+            "one group."
+        )
     if fit.n_groups:
         notes.append(f"Errors are robust to correlation within {fit.n_groups:,} groups.")
     if intervals.sparse:
@@ -291,6 +317,9 @@ def summarise_regressions(
             "df": intervals.df,
             "penalised_coef": np.concatenate([fit.lasso.coef, fit.lasso.control_coef], -1),
         }
+        for key, values in probability_figures(intervals, 2, level).items():
+            of_controls = (0, 0), (0, len(model.controls_.names))
+            figures[key] = np.pad(values, of_controls, constant_values=np.nan)
         for output, label in enumerate(classes):
             labels = {"response": name} | ({} if label is None else {"class": label})
             numbers = {key: np.atleast_2d(values)[output] for key, values in figures.items()}

@@ -11,7 +11,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from stmjax.estimators.columns import check_alignment, read_exposure, read_groups, read_weights
+from stmjax.estimators.columns import (
+    as_frame,
+    check_alignment,
+    read_exposure,
+    read_groups,
+    read_weights,
+)
 from stmjax.estimators.controls import check_independent, fit_controls
 from stmjax.estimators.documents import DataWarning
 from stmjax.estimators.effects import EffectsMixin
@@ -148,6 +154,7 @@ class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
             fit_with_response_topics(self, counts, samples, standardised, read_groups(groups))
         else:
             self._fit_regressions(counts, self._fit_topics(counts, standardised, samples), samples)
+        self.decisive_rows_ = self._name_decisive_rows(y)
         self._warn_of_regressions()
 
     def _regression_settings(self) -> dict[str, Any]:
@@ -180,6 +187,16 @@ class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
 
         self.regressions_ = fit_regressions(samples, covariates, **self._regression_settings())
         self.proportions_ = proportions[self._transform_offset()]
+
+    def _name_decisive_rows(self, y: Any) -> dict[str, str]:
+        """For each response that one row decides, that row's label in `y` and its value."""
+        named = {}
+        for target, fit in enumerate(self.regressions_):
+            if fit.intervals is not None and (row := fit.intervals.decisive_row) is not None:
+                column = as_frame(y, "y")[0].iloc[:, target]
+                label = f"{column.index.name or 'row'} {column.index[row]}"
+                named[self.target_names_[target]] = f"{label} ({float(column.iloc[row]):g})"
+        return named
 
     def _warn_of_regressions(self) -> None:
         for target, (name, fit) in enumerate(
@@ -249,9 +266,10 @@ class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
         return list(range(len(names)))
 
     def conf_int(self, *, level: float = 0.95) -> np.ndarray:
-        """Confidence intervals for the topics' coefficients, centred on `debiased_coef_`.
+        """Confidence intervals for the topics' coefficients, around `debiased_coef_`.
 
-        An end that the data cannot bound is infinite.
+        A classifier's reach further away from zero than towards it. An end that the data cannot
+        bound is infinite.
 
         Returns
         -------

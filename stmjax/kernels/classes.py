@@ -43,12 +43,48 @@ def mean_slopes(
     return slopes, map_outputs(gradient, len(stacked))
 
 
+def _proportions(x: Array, offset: ArrayLike) -> Array:
+    # Without an offset, zero stands for an absent topic.
+    return jnp.where((offset == 0) & (x == 0), 0, jnp.maximum(jnp.exp(x) - offset, 0))
+
+
+def marginal_effects(
+    stacked: Float[Array, "outputs columns"],
+    x: Float[ArrayLike, "draws rows k"],
+    free: Float[ArrayLike, "rows free"],
+    weights: Float[ArrayLike, " rows"],
+    family: Family,
+    *,
+    offset: ArrayLike,
+) -> Float[Array, "draws outputs k"]:
+    """In each draw, the mean slope of each class's probability in each topic's log odds."""
+    problem = make_problem(x, weights, free, weights, None)
+    coef, shares = stacked[:, : problem.x.shape[-1]], problem.weights / problem.weights.sum()
+
+    def in_draw(covariates: Array) -> Array:
+        probabilities = family.mean(problem._replace(x=covariates).predictor(stacked))
+        present = _proportions(covariates, offset)
+        elasticity = present / jnp.exp(covariates)
+        weighted, average = (
+            shares[:, None] * probabilities,
+            einsum("ic,ck->ik", probabilities, coef),
+        )
+        own = coef * einsum("ic,ik->ck", weighted, elasticity)
+        own -= einsum("ic,ik->ck", weighted, elasticity * average)
+        # What a topic gains, all topics lose in proportion.
+        all_topics = einsum("ik,ck->ic", elasticity, coef) - (elasticity * average).sum(1)[:, None]
+        total = present.sum(1, keepdims=True)
+        all_topics /= jnp.where(total > 0, total, 1)
+        return own - einsum("ic,ik->ck", weighted * all_topics, present)
+
+    return jax.lax.map(in_draw, problem.x)
+
+
 def multiply_odds(
     x: Float[Array, "rows k"], topic: ArrayLike, factor: ArrayLike, offset: ArrayLike
 ) -> Float[Array, "rows k"]:
     """The covariates once a topic's odds are `factor` times theirs, the others in proportion."""
-    # Without an offset, zero stands for an absent topic.
-    before = jnp.where((offset == 0) & (x == 0), 0, jnp.maximum(jnp.exp(x) - offset, 0))
+    before = _proportions(x, offset)
     after = before * jnp.where(jnp.arange(x.shape[1]) == topic, factor, 1)
     totals = before.sum(1, keepdims=True), after.sum(1, keepdims=True)
     after *= totals[0] / jnp.where(totals[1] > 0, totals[1], 1)

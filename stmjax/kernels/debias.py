@@ -1,5 +1,6 @@
 """From a penalised fit to an estimate that intervals can be centred on."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -36,6 +37,8 @@ class Debiased(NamedTuple):
     topic_covariance
         What the draws add by moving all documents together, as they do when the topics are
         uncertain. It is a difference of estimates, so its diagonal can be negative by chance.
+    draw_shifts
+        How far each of the draws' `chain_deviations` moves the estimate; none for a single draw.
 
     Examples
     --------
@@ -52,6 +55,7 @@ class Debiased(NamedTuple):
     fitted: Float[Array, "rows outputs"]
     model_covariance: Float[Array, "parameters parameters"]
     topic_covariance: Float[Array, "parameters parameters"]
+    draw_shifts: Float[Array, "terms parameters"]
 
 
 def _pose(x: ArrayLike, y: ArrayLike, *others: ArrayLike | None) -> tuple[Problem, Instruments]:
@@ -82,8 +86,23 @@ def _conclude(
     instruments: Instruments,
     family: Family,
     y: ArrayLike,
+    extrapolate: bool = False,
 ) -> Debiased:
     """Add the covariances to an estimate whose `score` was taken at `start`."""
+
+    def evaluate(function: Callable[[Array], Array]) -> Array:
+        if not extrapolate:
+            return function(start)
+        value, change = jax.jvp(function, (start,), (estimate.reshape(start.shape) - start,))
+        return value + change
+
+    def residuals(point: Array) -> Array:
+        predictor = jnp.where(weights > 0, problem.predictor(point), 0)
+        return weights * family.residual(predictor, problem.y)
+
+    if extrapolate:
+        rows = evaluate(lambda point: calibrated_score(point, problem, instruments, family).rows)
+        score = score._replace(rows=rows)
     weights = problem.weights[:, None]
     predictor = jnp.where(weights > 0, problem.predictor(start), 0)
 
@@ -92,10 +111,9 @@ def _conclude(
         return einsum("ij,jk,lk->il", directions, meat, directions)
 
     model = propagate(weights * score.curvature)
-    topic = jnp.zeros_like(model)
+    topic, together = jnp.zeros_like(model), model[:0]
     if len(predictor) > 1:
-        residuals = weights * family.residual(predictor, problem.y)
-        moves = chain_deviations(residuals)
+        moves = chain_deviations(evaluate(residuals))
         by_row = moves.transpose(1, 2, 0)
         separately = propagate(einsum("ict,idt->cid", by_row, by_row))
         totals = einsum("tic,ik->tck", moves, instruments.columns[0]).reshape(len(moves), -1)
@@ -111,7 +129,7 @@ def _conclude(
         for values in (estimate, jnp.sqrt(variance))
     )
     fitted = einsum("t,tic->ic", instruments.pairing[0], family.mean(predictor))
-    return Debiased(params, std_errors, directions, score, fitted, model, topic)
+    return Debiased(params, std_errors, directions, score, fitted, model, topic, together)
 
 
 def debias(
@@ -125,6 +143,7 @@ def debias(
     weights: Float[ArrayLike, " rows"] | None = None,
     offset: Float[ArrayLike, " rows"] | None = None,
     precision: ArrayLike = 0.0,
+    extrapolate: bool = False,
 ) -> Debiased:
     """Take one debiasing step from `params`: the paper's (4.3), with an intercept.
 
@@ -143,6 +162,9 @@ def debias(
     precision
         Added to the information's diagonal before it is inverted: a number, or one for each column
         of `GLMParams.stack`.
+    extrapolate
+        Take the residuals at the estimate, to first order, and not at `params`. A long step needs
+        that, since the noise in the information then matters as much as that in the score.
 
     Examples
     --------
@@ -160,7 +182,9 @@ def debias(
         ridge = jnp.zeros_like(start) + jnp.asarray(precision, start.dtype)
         directions = _invert(score.information + jnp.diag(ridge.ravel()), problem, family)
     estimate = start.ravel() + einsum("pq,q->p", directions, score.rows.sum(0).ravel())
-    return _conclude(start, estimate, score, directions, problem, instruments, family, y)
+    return _conclude(
+        start, estimate, score, directions, problem, instruments, family, y, extrapolate
+    )
 
 
 def _firth_term(

@@ -21,7 +21,7 @@ from stmjax.report import inverse_page, topic_page
 from stmjax.report.parts import Shelf, describe_settings
 
 _RECORD = re.compile(r'<script type="application/json" id="record">(.*?)</script>', re.DOTALL)
-_NUMBER = re.compile(r"(?<= )[+-]?(\d[\d.]*|inf)(?= in | to |\))")
+_NUMBER = re.compile(r"(?<= )[+-]?(\d[\d.]*|inf)(?= in | to | percentage |\))")
 
 
 def _typeset(numbers: str) -> str:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from stmjax.estimators.reading import Topic
-from stmjax.estimators.summary import is_boundless
+from stmjax.estimators.summary import PROBABILITY_COLUMNS, is_boundless
 from stmjax.report.axes import (
     FALLING,
     NEUTRAL,
@@ -39,12 +39,17 @@ def limits(rows: pd.DataFrame) -> tuple[float, float]:
 def drawable(model: Any, target: int, table: pd.DataFrame) -> list[pd.DataFrame]:
     """A response's topics in a summary's table, a block for each class.
 
-    A class whose intervals have no ends has no estimate to draw, so it gets its penalised ones.
+    If the table has effects on probabilities, they take the coefficients' place, in percentage
+    points. Otherwise a class whose intervals have no ends gets its penalised coefficients.
     """
     rows = table[(table["response"] == model.target_names_[target]) & (table["kind"] == "topic")]
     blocks, size = [], model.n_components_
     for output in range(len(rows) // size):
         block = rows[output * size : (output + 1) * size]
+        if "probability" in block:
+            coef, lower, upper = 100 * block[PROBABILITY_COLUMNS].to_numpy().T
+            blocks.append(block.assign(coef=coef, lower=lower, upper=upper, separated=False))
+            continue
         separated = is_boundless(model.regressions_[target].intervals, output, block)
         block = block.assign(separated=separated)
         if separated:
@@ -108,9 +113,11 @@ def plot_coefficients(
     level: float = 0.95,
     n_words: int = 5,
     by: str = "probability",
+    log_odds: bool = False,
 ) -> Any:
     """Each topic's coefficient and interval, labelled by its name and words.
 
+    For classes it shows the change in probability when the topic doubles, as in `effects()`.
     Intervals that leave out zero are coloured and filled. An arrow marks an open end. A class
     whose intervals have no ends at all shows its penalised coefficients.
 
@@ -126,6 +133,8 @@ def plot_coefficients(
     n_words : int, default=5
         Zero leaves the names alone.
     by : {"probability", "frex", "lift"}, default="probability"
+    log_odds : bool, default=False
+        For classes, show the coefficients.
 
     Returns
     -------
@@ -143,7 +152,10 @@ def plot_coefficients(
     """
     target = find_target(model, response)
     name, family = model.target_names_[target], model.regressions_[target].family
-    blocks = drawable(model, target, model.summary(level=level).to_frame())
+    table = model.summary(level=level).to_frame()
+    if log_odds:
+        table = table.drop(columns=PROBABILITY_COLUMNS, errors="ignore")
+    blocks, in_points = drawable(model, target, table), "probability" in table
     if label is not None:
         require(model, "classes_", "a classifier, to pick a label")
         blocks = [blocks[find(label, [rows["class"].iloc[0] for rows in blocks], "class")]]
@@ -166,7 +178,12 @@ def plot_coefficients(
             what += f" = {shorten(rows['class'].iloc[0], 24)}"
         if several:
             panel.set_title(shorten(rows["class"].iloc[0], 22), fontsize="medium")
-            panel.set_xlabel(f"Log odds, with\n{interval}", fontsize="small")
+            unit = "Points of probability\nif doubled," if in_points else "Log odds,"
+            panel.set_xlabel(f"{unit} with\n{interval}", fontsize="small")
+        elif in_points:
+            panel.set_xlabel(
+                f"Change in the probability of {what}\nif doubled (points), with {interval}"
+            )
         elif family in _UNITS:
             panel.set_xlabel(f"Coefficient for {what}\n({_UNITS[family]}), with {interval}")
         else:

@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stmjax.estimators.summary import Summary, class_names, format_p, interval_cautions
+from stmjax.estimators.summary import (
+    PROBABILITY_COLUMNS,
+    Summary,
+    class_names,
+    format_p,
+    format_points,
+    interval_cautions,
+)
 from stmjax.report import diagnostics, results
 from stmjax.report.axes import panels
 from stmjax.report.exports import WORDS_IN_PRINT
@@ -52,10 +59,18 @@ def observe(model: Any, shelf: Shelf, columns: dict[str, Any]) -> dict[str, Any]
 
 def _forest(model: Any, cells: pd.DataFrame, rows: pd.DataFrame, span: Any) -> list[dict[str, Any]]:
     """The summary's printed rows, with what it takes to draw the topics' intervals."""
-    numbers, drawn = rows.set_index("term"), []
+    numbers, drawn, points = rows.set_index("term"), [], {}
+    if "probability" in rows:
+        texts = format_points(rows[PROBABILITY_COLUMNS].to_numpy())
+        points = dict(zip(rows["term"], texts, strict=True))
+    cells = cells.drop(columns="if doubled", errors="ignore")
     for term, _, coef, interval, p, adjusted, _ in cells.itertuples(index=False):
-        entry = {"term": term, "coef": coef, "p": p, "adjusted": adjusted}
+        entry = {"term": term, "coef": coef, "p": p, "adjusted": adjusted, "log_odds": ""}
         entry["interval"] = " ".join(interval.split()).replace("[ ", "[")
+        if term in points:
+            if "coef" in cells:  # otherwise they are the penalised ones
+                entry["log_odds"] = f"{coef} {entry['interval']}"
+            entry["coef"], entry["interval"] = points[term][0], f"[{', '.join(points[term][1:])}]"
         if term in numbers.index:
             row = numbers.loc[term]
             entry |= {"number": model._find_topic(term), "at": place(row["coef"], span)}
@@ -64,24 +79,37 @@ def _forest(model: Any, cells: pd.DataFrame, rows: pd.DataFrame, span: Any) -> l
                 entry |= {key: place(row[key], span) for key in ("lower", "upper")}
                 entry["open"] = np.isinf([row["lower"], row["upper"]]).tolist()
         drawn.append(entry)
+    if points:
+        drawn.sort(key=lambda entry: -entry.get("at", -1))
     return drawn
 
 
 def _findings(model: Any, target: int, rows: pd.DataFrame, level: float) -> list[dict[str, Any]]:
-    """The largest effect that stands in each direction; of many classes, each one's largest."""
+    """The largest effect that stands in each direction; of classes, a card for each."""
     name, family = model.target_names_[target], model.regressions_[target].family
-    standing = rows[(rows["p_adjusted"] < 1 - level) | rows["separated"]]
-    standing = standing.sort_values("coef", ascending=False)
-    rising, falling = standing[standing["coef"] > 0], standing[standing["coef"] < 0]
+    rows = rows.assign(stands=(rows["p_adjusted"] < 1 - level) | rows["separated"])
+    shown = rows["stands"]
+    if "probability" in rows:
+        # Beside real findings, a class without one still shows its best lead, marked as such.
+        shown = (rows["lower"] * rows["upper"] > 0) & shown.any()
+    rows = rows[shown].assign(size=lambda kept: kept["coef"].abs())
+    rows = rows.sort_values(["stands", "size"], ascending=False)
+    rising, falling = rows[rows["coef"] > 0], rows[rows["coef"] < 0]
     if family == "multinomial":
         picks = [(f"Towards {c}", rising[rising["class"] == c]) for c in class_names(model, target)]
     elif family == "binomial":
         first, second = (f"Towards {name} = {label}" for label in model._classes()[target])
-        picks = [(second, rising), (first, falling[::-1])]
+        picks = [(second, rising), (first, falling)]
     else:
-        picks = [(f"Higher {name}", rising), (f"Lower {name}", falling[::-1])]
-    best = [{"heading": heading, **found.iloc[0]} for heading, found in picks if len(found)]
-    return [entry | {"number": model._find_topic(entry["term"])} for entry in best]
+        picks = [(f"Higher {name}", rising), (f"Lower {name}", falling)]
+    cards = []
+    for heading, found in picks:
+        if len(found):
+            best = found.iloc[0]
+            cards.append({"heading": heading, "number": model._find_topic(best["term"]), **best})
+        elif hasattr(model, "classes_"):
+            cards.append({"heading": heading})
+    return cards
 
 
 def _verdict(model: Any, target: int, rows: pd.DataFrame, level: float) -> str:
@@ -98,13 +126,13 @@ def _verdict(model: Any, target: int, rows: pd.DataFrame, level: float) -> str:
             f"Together the topics tell {name} almost without error, which leaves the size of each "
             "one's effect unknown."
         )
-    loss = fit.lasso.cv_loss
-    # The path starts with no topic in it. A count's loss lacks the constant that a share needs.
-    if loss is not None and fit.family in ("gaussian", "binomial", "multinomial") and loss[0] > 0:
+    if fit.lasso.explained is not None:
         what = "variance" if fit.family == "gaussian" else "deviance"
-        what += " that the controls leave" * bool(model.controls_.names)
-        verdict += f" In cross-validation the topics explain {1 - np.nanmin(loss) / loss[0]:.0%} "
-        verdict += f"of the {what}."
+        if model.controls_.names:
+            what += " that the controls leave"
+        verdict += (
+            f" In cross-validation the topics explain {fit.lasso.explained:.0%} of the {what}."
+        )
     return verdict
 
 
@@ -127,6 +155,7 @@ def _responses(model: Any, summary: Summary, level: float) -> list[dict[str, Any
                 "cautions": cautions,
                 "notes": [note for note in section.notes if note not in cautions],
                 "tables": tables,
+                "in_points": "probability" in own,
                 "ruler": ruler(span),
                 "zero": place(0, span),
                 "effects": own.assign(shown=own["p_adjusted"].map(format_p))[~own["separated"]],
@@ -141,7 +170,10 @@ def _figures(model: Any, level: float, has_intervals: bool) -> tuple[list[Any], 
     for target, name in enumerate(getattr(model, "target_names_", [])[:_MOST_RESPONSES_DRAWN]):
         labels = class_names(model, target)
         if has_intervals and len(labels) <= _MOST_CLASSES_DRAWN:
-            caption = f"Coefficients for {name}. Filled points' intervals leave out zero."
+            what = "Coefficients for"
+            if model.regressions_[target].intervals.probabilities is not None:
+                what = "Effects on the probabilities of"
+            caption = f"{what} {name}. Filled points' intervals leave out zero."
             draw = partial(results.plot_coefficients, model, response=name, level=level)
             found.append(figure(f"coefficients-{name}", caption, draw))
         caption = f"The penalised fit that predicts {name}, as its penalty changes."

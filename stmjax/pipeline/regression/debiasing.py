@@ -23,7 +23,7 @@ _SETTLED = 0.02  # the last step's length, in standard errors
 _PATIENCE = 25  # steps on draws, after which the estimate is taken to be running away
 LARGEST_PULL = 0.5  # standard errors by which a prior may move an estimate that counts as bounded
 
-_debias = quick_jit(debias)
+_debias = quick_jit(debias, static_argnames="extrapolate")
 _debias_fully = quick_jit(debias_fully, static_argnames="firth")
 _mean_slopes = quick_jit(mean_slopes)
 
@@ -49,8 +49,15 @@ class Fit(NamedTuple):
         return np.concatenate([coef, free, intercept[..., None]], -1)
 
     @property
+    def scored_at(self) -> np.ndarray:
+        """Where the score was taken, as (outputs, columns)."""
+        return np.atleast_2d(self.estimate if self.start is None else self.start)
+
+    @property
     def step(self) -> np.ndarray:
         """The debiasing step from where the score was taken, without Firth's term or the prior."""
+        if self.start is not None:
+            return (self.estimate - self.start).ravel()
         return np.asarray(self.debiased.directions) @ self.debiased.score.rows.sum(0).ravel()
 
     @property
@@ -89,10 +96,10 @@ def debias_sample(sample: Sample, draws: Draws, split: bool, seed: int) -> Fit:
             fit, info = jax.device_get(_debias_fully(x, **sample.arguments(), **options))
         return Fit(fit, design, second, precision, unknown, bool(info.residual < _SETTLED))
 
-    def with_slopes(fit: Fit, point: np.ndarray) -> Fit:
+    def with_slopes(fit: Fit) -> Fit:
         columns = sample.pad(sample.free), sample.pad(sample.weights)
         with jax.enable_x64():
-            slopes = _mean_slopes(np.atleast_2d(point), x, *columns, family)
+            slopes = _mean_slopes(fit.scored_at, x, *columns, family)
         return fit._replace(slopes=jax.device_get(slopes))
 
     if not (split or sparse):
@@ -102,15 +109,16 @@ def debias_sample(sample: Sample, draws: Draws, split: bool, seed: int) -> Fit:
         if len(x) == 1 or (
             result.converged and result.pulls(np.eye(len(unknown))).max() <= LARGEST_PULL
         ):
-            return with_slopes(result, result.estimate)
+            return with_slopes(result)
         # Labels can be more predictable than uncertain covariates allow at any finite size. The fit
         # on their mean is finite, and serves as the start of one step with the draws' own score.
         on_mean = repeat(sample.pad(mean)[None], 100)
+        options = {"precision": precision, "extrapolate": True}
         with jax.enable_x64():
-            fit = _debias(on_mean.debiased.params, x, **sample.arguments(), precision=precision)
+            fit = _debias(on_mean.debiased.params, x, **sample.arguments(), **options)
         start = on_mean.estimate
         result = on_mean._replace(debiased=jax.device_get(fit), start=start, on_mean=on_mean)
-        return with_slopes(result, start)
+        return with_slopes(result)
 
     params, lasso = search_path(sample, mean, seed=seed)
     with jax.enable_x64():

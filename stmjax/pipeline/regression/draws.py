@@ -14,9 +14,13 @@ _FEWEST_DRAWS = 20
 
 
 class Draws:
-    """Draws of shape (draws, documents, topics), or covariates taken as known."""
+    """Draws of shape (draws, documents, topics), or covariates taken as known.
 
-    def __init__(self, values: np.ndarray) -> None:
+    `offset` is what was added to the proportions before their logarithm was taken.
+    """
+
+    def __init__(self, values: np.ndarray, offset: float) -> None:
+        self.offset = offset
         self.values = np.reshape(values, (-1, *np.shape(values)[-2:]))
         self._last: tuple[object, tuple[jax.Array, np.ndarray]] | None = None
         self._lock = Lock()

@@ -55,6 +55,7 @@ def fit_intervals(
     *,
     family: Family | str = "gaussian",
     alternative: np.ndarray | None = None,
+    offset: float | None = None,
     split: bool = False,
     seed: int = 0,
     **columns: Any,
@@ -69,7 +70,9 @@ def fit_intervals(
         NaN where unlabelled. Classes are numbered from zero.
     family
     alternative : ndarray, optional
-        Draws of another covariate, which a response takes if it fits clearly better.
+        Draws of the paper's covariate, which a response takes if it fits clearly better.
+    offset : float, optional
+        The one in `draws`, for effects on probabilities. By default `0.2 / n_topics`.
     split : bool
         Halve the documents, as the paper's Algorithm 2 does.
     seed : int
@@ -85,8 +88,9 @@ def fit_intervals(
     >>> fit.conf_int()[0].round(1).tolist()
     [1.0, 1.0]
     """
-    given = [draws] if alternative is None else [draws, alternative]
-    candidates = [Draws(x) for x in given]
+    candidates = [Draws(draws, 0.2 / np.shape(draws)[-1] if offset is None else offset)]
+    if alternative is not None:
+        candidates.append(Draws(alternative, 0.0))
     return parallel_map(
         lambda y: infer(make_sample(y, family, **columns), candidates, split=split, seed=seed),
         np.reshape(responses, (len(responses), -1)).T,

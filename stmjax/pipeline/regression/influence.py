@@ -29,6 +29,14 @@ class Influence(NamedTuple):
     decisive: int | None = None
 
 
+def _extreme(y: np.ndarray, scores: np.ndarray, leverage: np.ndarray) -> list[int]:
+    """The rows that one Newton step cannot leave out."""
+    urgency = np.maximum(leverage / _HIGH_LEVERAGE, variance_shares(scores[:, -1]) / _HIGH_SHARE)
+    # A small sample's rows all have leverage; the extreme ones also have large responses.
+    urgency[y <= np.median(y)] = 0
+    return [row for row in np.argsort(-urgency)[:_MOST_REFITS] if urgency[row] > 1]
+
+
 def measure_influence(sample: Sample, fit: Fit, draws: Draws, seed: int) -> Influence:
     """Leave out each row with its copies: by one step, or by a refit if that would be too crude."""
     score, size = fit.debiased.score, fit.estimate.size
@@ -43,25 +51,18 @@ def measure_influence(sample: Sample, fit: Fit, draws: Draws, seed: int) -> Infl
     curvature = np.bincount(units, np.asarray(score.curvature)[0, :n_rows, 0])
     directions = np.asarray(fit.debiased.directions)
     steps, leverage = deletion_steps(scores, fit.design[first], curvature, directions)
-    # The sandwich has counted `1 - leverage` of each step's square.
-    counted = steps * np.sqrt(1 - leverage[:, None])
-
-    if sample.family.quadratic:
-        steps = counted
-    else:
-        shares = variance_shares(scores[:, -1])
-        urgency = np.maximum(leverage / _HIGH_LEVERAGE, shares / _HIGH_SHARE)
-        # A small sample's rows all have leverage; the extreme ones also have large responses.
-        urgency[sample.y[first] <= np.median(sample.y)] = 0
-        refitted = [unit for unit in np.argsort(-urgency)[:_MOST_REFITS] if urgency[unit] > 1]
-        steps, exact = counted.copy(), np.zeros((len(refitted), size))
-        for at, unit in enumerate(refitted):
-            others = replace(sample, weights=sample.weights * (units != unit))
-            exact[at] = fit.estimate - debias_sample(others, draws, False, seed).estimate
-        steps[refitted] = np.where(np.isfinite(exact), exact, counted[refitted])
-        extra = steps[refitted].T @ steps[refitted] - counted[refitted].T @ counted[refitted]
-
+    steps *= np.sqrt(1 - leverage[:, None])  # as the sandwich has counted them
     shares = variance_shares(steps[:, :n_topics]).mean(1)
+
+    for unit in [] if sample.family.quadratic else _extreme(sample.y[first], scores, leverage):
+        others = replace(sample, weights=sample.weights * (units != unit))
+        refit = debias_sample(others, draws, False, seed)
+        if np.isfinite(step := fit.estimate - refit.estimate).all():
+            extra += np.outer(step, step) - np.outer(steps[unit], steps[unit])
+            # The others' residuals are theirs only once the fit no longer chases this row.
+            both = np.stack([step[:n_topics], refit.debiased.std_errors.coef])
+            shares[unit] = variance_shares(both)[0].mean()
+
     top = shares.argmax()
     decides = shares[top] > (1 - shares[top]) * max(1, _ROWS_OUTWEIGHED / len(first))
     return Influence(extra, int(sample.rows[first[top]]) if decides and n_topics > 1 else None)

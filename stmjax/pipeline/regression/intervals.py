@@ -47,8 +47,9 @@ class Intervals:
     baseline : ndarray of shape (n_classes,) or None
         Each class's weight in the average class that estimates are measured against.
     causes : list of str, or None
-        Why each class is unbounded: "rare", "separated", "uncertain" (its labels are as predictable
-        as the uncertain proportions allow), or "" if it is not, or only through the average class.
+        Why each class's 95% intervals are open-ended: "rare", "separated", or "uncertain" (its
+        labels are as predictable as the uncertain proportions allow). It is "" if they are not, or
+        only through the average class.
     decisive_row : int or None
         The position of a document that gives most of the estimates' variance.
     """
@@ -94,14 +95,14 @@ class Intervals:
         outward = self.unbounded[..., None, None] & (ends * [-1, 1] > 0)
         return np.where(outward, [-np.inf, np.inf], ends)
 
-    def probability_effects(self, factor: float, offset: float) -> "Intervals | None":
+    def probability_effects(self, factor: float) -> "Intervals | None":
         """The mean change in each class's probability as each topic's odds are multiplied.
 
-        `offset` is the covariate's. None if the response is no class, or the model is of format 1.
+        None if the response is no class, or the model is of format 1.
         """
         if self.probabilities is None:
             return None
-        estimate, variances = self.probabilities.changes(factor, offset)
+        estimate, variances = self.probabilities.changes(factor)
         df, errors = (a[..., : estimate.shape[1]] for a in (self.df, self.std_errors))
         covariance = np.diag(np.where(np.isfinite(errors), variances, np.inf).ravel())
         bounded = np.zeros_like(self.unbounded)

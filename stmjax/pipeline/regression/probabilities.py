@@ -5,15 +5,30 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from stmjax.kernels.classes import probability_changes
-from stmjax.kernels.families import BINOMIAL, MULTINOMIAL
+from stmjax.kernels.classes import marginal_effects, probability_changes
+from stmjax.kernels.families import BINOMIAL, MULTINOMIAL, Family
+from stmjax.kernels.monte_carlo import chain_deviations
 from stmjax.pipeline.compiling import quick_jit
 from stmjax.pipeline.packing import round_up
+from stmjax.pipeline.regression.debiasing import Fit
+from stmjax.pipeline.regression.draws import Draws
 from stmjax.pipeline.regression.sample import Sample
 
 _MOST_ROWS = 8192  # draws of documents that are kept to average over
 
 _probability_changes = quick_jit(probability_changes)
+
+
+@quick_jit
+def _direct_shifts(
+    start: jax.Array,
+    x: jax.Array,
+    free: jax.Array,
+    weights: jax.Array,
+    family: Family,
+    offset: float,
+) -> jax.Array:
+    return chain_deviations(marginal_effects(start, x, free, weights, family, offset=offset))
 
 
 @dataclass(frozen=True)
@@ -35,13 +50,18 @@ class Covariances:
     topic: np.ndarray
     prior: np.ndarray
 
-    def variances(self, rows: np.ndarray, correction: np.ndarray) -> np.ndarray:
-        """Of each row's combination of parameters; `correction` multiplies the sandwich's."""
+    def variances(
+        self, rows: np.ndarray, correction: np.ndarray, direct: np.ndarray | float = 0.0
+    ) -> np.ndarray:
+        """Of each row's combination of parameters.
+
+        `correction` multiplies the sandwich's part, and `direct` is added to the topics'.
+        """
         sampling, floor, topic, prior = (
             np.vecdot(rows @ part, rows)
             for part in (self.sampling, self.floor, self.topic, self.prior)
         )
-        return np.maximum(correction * sampling, floor) + np.maximum(topic, 0) + prior
+        return np.maximum(correction * sampling, floor) + np.maximum(topic + direct, 0) + prior
 
 
 @dataclass(frozen=True)
@@ -57,7 +77,7 @@ class Documents:
     mean_variance: float
 
 
-def keep_documents(sample: Sample, draws: np.ndarray) -> Documents:
+def _keep_documents(sample: Sample, draws: np.ndarray) -> Documents:
     """Each document equally often, as far as the size allows, and each time from another draw."""
     n_rows, rng = len(sample.rows), np.random.default_rng(0)
     each = min(max(_MOST_ROWS // n_rows, 1), len(draws))
@@ -86,6 +106,12 @@ class Probabilities:
     correction : ndarray of shape (outputs, topics)
         The sandwich's factor for few groups.
     documents : Documents
+    offset : float
+        The covariate's.
+    draw_shifts : ndarray of shape (terms, parameters)
+    direct_shifts : ndarray of shape (terms, outputs, topics)
+        How each deviation of the draws moves the parameters; and how it moves the effects, per unit
+        of the factor's logarithm, by changing the documents that they are averaged over.
     """
 
     start: np.ndarray
@@ -93,17 +119,44 @@ class Probabilities:
     covariances: Covariances
     correction: np.ndarray
     documents: Documents
+    offset: float
+    draw_shifts: np.ndarray
+    direct_shifts: np.ndarray
 
-    def changes(self, factor: float, offset: float) -> tuple[np.ndarray, np.ndarray]:
+    def changes(self, factor: float) -> tuple[np.ndarray, np.ndarray]:
         """Mean changes as a topic's odds are multiplied, and their variances: (outputs, topics)."""
         kept, family = self.documents, MULTINOMIAL if len(self.start) > 1 else BINOMIAL
         padding = 0, round_up(max(len(kept.x), 128), steps=1) - len(kept.x)
         x, free = (np.pad(part.astype(float), (padding, (0, 0))) for part in (kept.x, kept.free))
-        settings = {"factor": float(factor), "offset": float(offset)}
+        settings = {"factor": float(factor), "offset": float(self.offset)}
         with jax.enable_x64():
             found = _probability_changes(
                 self.start, x, free, np.pad(kept.weights, padding), family, **settings
             )
         mean, spread, gradient = (np.asarray(part).swapaxes(0, 1) for part in found)
-        variances = self.covariances.variances(gradient, self.correction)
+        direct = np.log(factor) * np.moveaxis(self.direct_shifts, 0, -1)
+        added = np.vecdot(direct, direct + 2 * gradient @ self.draw_shifts.T)
+        variances = self.covariances.variances(gradient, self.correction, added)
         return np.clip(mean + gradient @ self.step, -1, 1), variances + spread * kept.mean_variance
+
+
+def make_probabilities(
+    sample: Sample, fit: Fit, draws: Draws, covariances: Covariances, correction: np.ndarray
+) -> Probabilities:
+    """Keep what effects need of a classifier's fit. `correction` is for each parameter."""
+    start, x = fit.scored_at, draws.select(sample)[0]
+    direct = np.zeros((0, len(start), x.shape[-1]))
+    if len(x) > 1:
+        columns = sample.pad(sample.free), sample.pad(sample.weights)
+        with jax.enable_x64():
+            direct = np.asarray(_direct_shifts(start, x, *columns, sample.family, draws.offset))
+    return Probabilities(
+        start=start,
+        step=fit.step,
+        covariances=covariances,
+        correction=correction.reshape(start.shape)[:, : x.shape[-1]],
+        documents=_keep_documents(sample, draws.values),
+        offset=draws.offset,
+        draw_shifts=np.asarray(fit.debiased.draw_shifts),
+        direct_shifts=direct,
+    )

@@ -56,7 +56,7 @@ def fit_regressions(
 
     The intervals, and the counts of documents and groups, are of `interval_samples` if given.
     """
-    draws = [Draws(covariate.draws) for covariate in covariates]
+    draws = [Draws(covariate.draws, covariate.offset) for covariate in covariates]
     if large := covariates[0].predicted.size >= _LARGE:
         release_memory()
 

@@ -1,6 +1,7 @@
 """Add up a debiased fit's sources of variance, and return to the user's units."""
 
 import numpy as np
+from scipy import special
 
 from stmjax.kernels.ratios import NO_SLOPE, ratio_step
 from stmjax.pipeline.regression.clusters import Sandwich, cluster_sandwich
@@ -8,7 +9,7 @@ from stmjax.pipeline.regression.debiasing import Fit
 from stmjax.pipeline.regression.draws import Draws
 from stmjax.pipeline.regression.influence import Influence
 from stmjax.pipeline.regression.intervals import Intervals, Slopes
-from stmjax.pipeline.regression.probabilities import Covariances, Probabilities, keep_documents
+from stmjax.pipeline.regression.probabilities import Covariances, make_probabilities
 from stmjax.pipeline.regression.sample import Sample
 from stmjax.pipeline.regression.separation import (
     baseline_weights,
@@ -51,6 +52,19 @@ def _occurrences(sample: Sample) -> np.ndarray:
     return present.sum(0)
 
 
+def _dispersion(sample: Sample, fit: Fit) -> float:
+    """What the family's variance is multiplied by: for copies, or for counts that vary more."""
+    copies = float(np.bincount(sample.units)[sample.units].mean())
+    if sample.is_categorical or fit.n_active is not None or not fit.used.all():
+        return copies
+    # The intercept's score is the weighted residual. Its variance under the family is read back
+    # from the model's covariance, since that includes the uncertainty of the proportions.
+    score = fit.debiased.score
+    observed = (np.bincount(sample.units, score.rows[: len(sample.rows), 0, -1]) ** 2).sum()
+    expected = score.information[-1] @ fit.debiased.model_covariance @ score.information[-1]
+    return max(copies, float(observed / expected))
+
+
 def _covariance(
     sample: Sample, fit: Fit, contrasts: np.ndarray, jackknife: np.ndarray, unbounded: bool
 ) -> tuple[np.ndarray, Sandwich, Covariances]:
@@ -60,8 +74,7 @@ def _covariance(
     # own variance is a floor. The noisy estimate from groups would hit it too often by chance.
     floor = np.zeros_like(directions)
     if sample.family.known_variance and (sample.groups is None or unbounded):
-        copies = np.bincount(sample.units)[sample.units].mean()
-        floor = copies * np.asarray(fit.debiased.model_covariance)
+        floor = _dispersion(sample, fit) * np.asarray(fit.debiased.model_covariance)
     parts = Covariances(
         directions @ sandwich.meat @ directions.T,
         floor,
@@ -99,13 +112,12 @@ def make_intervals(sample: Sample, fit: Fit, draws: Draws, influence: Influence)
     unbounded = spread_unbounded(sample, separated | running_away)
     baseline = baseline_weights(sample, unbounded)
     contrasts = centring(baseline, shape[-1])
-    start = np.atleast_2d(fit.estimate if fit.start is None else fit.start)
 
     if fit.slopes is None:
         estimate, back = contrasts @ fit.estimate.ravel(), np.eye(size)
     else:
         step = np.zeros(size) if fit.start is None else fit.step
-        estimate, contrasts, back = ratio_step(start, step, contrasts, *fit.slopes)
+        estimate, contrasts, back = ratio_step(fit.scored_at, step, contrasts, *fit.slopes)
     covariance, sandwich, parts = _covariance(
         sample, fit, contrasts, influence.covariance, unbounded.any()
     )
@@ -117,8 +129,7 @@ def make_intervals(sample: Sample, fit: Fit, draws: Draws, influence: Influence)
     units = np.resize(sample.y_scale / np.r_[np.ones(n_topics), sample.control_scale, 1], size)
     # The documents kept for response topics' intervals can lack a rare control altogether.
     varies = np.resize(np.r_[np.ones(n_topics, bool), np.ptp(sample.free, axis=0) > 0, True], size)
-    # A row that is fitted exactly hides its residual, but the jackknife has seen what it does.
-    visible = (sandwich.visible[:size] >= _LEAST_VISIBLE) | influence.covariance.any()
+    visible = sandwich.visible[:size] >= _LEAST_VISIBLE
     known = (np.diag(covariance)[:size] > 0) & visible & ~fit.unknown & varies
     back[:size] *= (known * units)[:, None]
     covariance = back @ covariance @ back.T
@@ -129,10 +140,13 @@ def make_intervals(sample: Sample, fit: Fit, draws: Draws, influence: Influence)
     if fit.slopes is not None:
         own = size + reported // shape[-1]
         slopes = Slopes(covariance[reported, own], covariance[own, own])
+        # A finite estimate too has open intervals, if its slope cannot be told from zero.
+        quantiles = special.stdtrit(df[reported], 0.975)
+        vague = np.atleast_2d(slopes.variance * quantiles**2 >= 1)[:, :n_topics].any(1)
+        if not unbounded.all():
+            running_away |= vague
     if sample.is_categorical:
-        correction = sandwich.correction[:size].reshape(start.shape)[:, :n_topics]
-        documents = keep_documents(sample, draws.values)
-        probabilities = Probabilities(start, fit.step, parts, correction, documents)
+        probabilities = make_probabilities(sample, fit, draws, parts, sandwich.correction[:size])
     return Intervals(
         estimate=(estimate * units)[reported],
         covariance=covariance[np.ix_(reported.ravel(), reported.ravel())],
@@ -143,14 +157,14 @@ def make_intervals(sample: Sample, fit: Fit, draws: Draws, influence: Influence)
         slopes=slopes,
         probabilities=probabilities,
         baseline=baseline if sample.family.relative else None,
-        causes=_causes(sample, separated, running_away, shape[-1]),
+        causes=_causes(sample, fit, separated, running_away),
         decisive_row=influence.decisive,
     )
 
 
-def _causes(
-    sample: Sample, separated: np.ndarray, running_away: np.ndarray, n_columns: int
-) -> list[str]:
-    rare = (separated | running_away) & (_occurrences(sample) <= n_columns)
-    causes = np.select([rare, separated, running_away], ["rare", "separated", "uncertain"], "")
-    return causes.tolist()
+def _causes(sample: Sample, fit: Fit, separated: np.ndarray, running_away: np.ndarray) -> list[str]:
+    """Why each output's intervals are open-ended; see `Intervals.causes`."""
+    is_open, has_draws = separated | running_away, len(fit.debiased.draw_shifts) > 0
+    rare = is_open & (_occurrences(sample) <= fit.design.shape[1])
+    uncertain = running_away & ~separated & has_draws
+    return np.select([rare, uncertain, is_open], ["rare", "uncertain", "separated"], "").tolist()

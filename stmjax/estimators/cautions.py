@@ -1,0 +1,66 @@
+"""What the data cannot tell about a response, why, and what to do about it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from stmjax.pipeline.regression import Intervals, Regression
+
+_CAUSES = {
+    "rare": "Too few documents have, or lack, {} for so many topics and controls. Merging rare "
+    "classes, or fewer topics, may close the intervals.",
+    "separated": "The topics and controls tell {} from the rest with (almost) no error. Fewer "
+    "topics or more documents may close the intervals.",
+    "uncertain": "The words predict {} about as well as they would if the true proportions decided "
+    "it outright, and say too little about those proportions to rule that out. Longer documents, "
+    "more of them, or fewer topics may close the intervals.",
+}
+
+
+def open_ended_caution(intervals: Intervals, classes: Sequence[object] | None) -> list[str]:
+    """Why some intervals have an infinite end. `classes` is None for a count."""
+    unbounded = np.ravel(intervals.unbounded)
+    # A model of format 1 did not record the cause.
+    causes = intervals.causes or ["separated" if is_open else "" for is_open in unbounded]
+    if not any(causes):
+        return []
+    if classes is None:
+        return [
+            "The topics and controls tell where the counts are zero with (almost) no error, so the "
+            "data bound the effects' sizes only from below, and their intervals are open-ended. "
+            "Predictions are not affected. Fewer topics or more documents may close the intervals."
+        ]
+    unaffected = "Predictions"
+    if intervals.probabilities is not None:
+        unaffected = "Effects on the probabilities, p-values and predictions"
+    sentences = [f"Some intervals for the log odds are open-ended. {unaffected} still hold."]
+    for cause, sentence in _CAUSES.items():
+        if names := [repr(c) for c, own in zip(classes, causes, strict=True) if own == cause]:
+            sentences.append(sentence.format(", ".join(names)))
+    if unbounded.any() and not unbounded.all():
+        left_out = ", ".join(repr(classes[output]) for output in np.flatnonzero(unbounded))
+        sentences.append(f"The average class leaves out {left_out}.")
+    return [" ".join(sentences)]
+
+
+def unknown_terms_caution(fit: Regression, terms: Sequence[str]) -> list[str]:
+    """That the data say nothing about these topics or controls."""
+    if not terms:
+        return []
+    listed = ", ".join([*terms[:5], "..."] if len(terms) > 5 else terms)
+    return [
+        f"The data cannot bound the effect of {listed}: each rests on one "
+        f"{'group' if fit.n_groups else 'document'}, or cannot be told from other terms. More "
+        "labelled documents, or fewer topics or controls, would help."
+    ]
+
+
+def decisive_row_caution(row: str | None) -> list[str]:
+    """That one row, described as in `decisive_rows_`, decides the fit."""
+    if row is None:
+        return []
+    return [
+        f"The response in {row} decides the fit: it moves the coefficients by more than the "
+        "standard errors that all the other rows give. The intervals allow for that, and are wide. "
+        "Check the value; if it is an error, or a code for a missing answer, leave it empty."
+    ]
