@@ -107,7 +107,7 @@ def test_each_interval_is_drawn_beside_its_own_topic(regressor):
 
 
 def test_each_class_has_a_panel(classifier):
-    axes = report.plot_coefficients(classifier)
+    axes = report.plot_coefficients(classifier, log_odds=True)
     assert [ax.get_title() for ax in axes] == classifier.classes_.tolist()
     for ax, coef in zip(axes, classifier.debiased_coef_, strict=True):
         assert_allclose(ax.collections[1].get_offsets()[:, 0], coef)

@@ -1,6 +1,7 @@
 """What the data cannot tell about a response, why, and what to do about it."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def open_ended_caution(intervals: Intervals, classes: Sequence[object] | None) -
         if names := [repr(c) for c, own in zip(classes, causes, strict=True) if own == cause]:
             sentences.append(sentence.format(", ".join(names)))
     if unbounded.any() and not unbounded.all():
-        left_out = ", ".join(repr(classes[output]) for output in np.flatnonzero(unbounded))
+        left_out = ", ".join(map(repr, compress(classes, unbounded)))
         sentences.append(f"The average class leaves out {left_out}.")
     return [" ".join(sentences)]
 

@@ -116,10 +116,10 @@ def make_intervals(sample: Sample, fit: Fit, draws: Draws, influence: Influence)
     if fit.slopes is None:
         estimate, back = contrasts @ fit.estimate.ravel(), np.eye(size)
     else:
-        step = np.zeros(size) if fit.start is None else fit.step
+        step: np.ndarray = np.zeros(size) if fit.start is None else fit.step
         estimate, contrasts, back = ratio_step(fit.scored_at, step, contrasts, *fit.slopes)
     covariance, sandwich, parts = _covariance(
-        sample, fit, contrasts, influence.covariance, unbounded.any()
+        sample, fit, contrasts, influence.covariance, bool(unbounded.any())
     )
     df = sandwich.df[:size]
     if sample.family.known_variance:  # a rare outcome is as informative as its few occurrences
