@@ -169,10 +169,11 @@ def test_text_labels_give_classes_and_centred_coefficients(corpus, signal, rng):
     labels = np.array(["a", "b", "c"])[scores.argmax(1)]
     fitted = classifier().fit(corpus.counts, labels)
     assert fitted.classes_.tolist() == ["a", "b", "c"] and fitted.conf_int().shape == (3, K, 2)
-    for coef in (fitted.coef_, fitted.debiased_coef_):
-        assert_allclose(np.r_[coef.sum(0), coef.sum(1)], 0, atol=1e-9)
-        assert_allclose(coef[0, corpus.match(fitted.components_)], corpus.coef, atol=0.4)
     shares = (labels[:, None] == fitted.classes_).mean(0)
+    truth = (1 - shares @ [1, 0, -1]) * corpus.coef
+    for coef in (fitted.coef_, fitted.debiased_coef_):
+        assert_allclose(np.r_[shares @ coef, coef.sum(1)], 0, atol=1e-9)
+        assert_allclose(coef[0, corpus.match(fitted.components_)], truth, atol=0.4)
     assert_allclose(fitted.predict_proba(corpus.counts).mean(0), shares, atol=1e-4)
 
 
@@ -308,7 +309,8 @@ def test_labels_that_are_no_classes_are_refused(labels, message, corpus):
 @pytest.mark.parametrize("members", [1, 2])
 def test_a_tiny_class_gets_finite_results_and_wide_intervals(members, corpus, rng):
     labels = np.r_[[2] * members, rng.integers(2, size=N - members)]
-    fitted = classifier().fit(corpus.counts, labels)
+    with pytest.warns(DataWarning, match="Too few documents are in, or outside, class 2"):
+        fitted = classifier().fit(corpus.counts, labels)
     assert_no_nan(fitted)
     assert (fitted.std_errors_[2] > 1.5 * fitted.std_errors_[:2]).all()
 

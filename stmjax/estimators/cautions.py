@@ -8,12 +8,12 @@ import numpy as np
 from stmjax.pipeline.regression import Intervals, Regression
 
 _CAUSES = {
-    "rare": "Too few documents have, or lack, {} for so many topics and controls. Merging rare "
+    "rare": "Too few documents are in, or outside, {} for so many topics and controls. Merging rare "
     "classes, or fewer topics, may close the intervals.",
     "separated": "The topics and controls tell {} from the rest with (almost) no error. Fewer "
     "topics or more documents may close the intervals.",
     "uncertain": "The words predict {} about as well as they would if the true proportions decided "
-    "it outright, and say too little about those proportions to rule that out. Longer documents, "
+    "the class outright, and say too little about those proportions to rule that out. Longer documents, "
     "more of them, or fewer topics may close the intervals.",
 }
 
@@ -34,10 +34,14 @@ def open_ended_caution(intervals: Intervals, classes: Sequence[object] | None) -
     unaffected = "Predictions"
     if intervals.probabilities is not None:
         unaffected = "Effects on the probabilities, p-values and predictions"
-    sentences = [f"Some intervals for the log odds are open-ended. {unaffected} still hold."]
+    sentences = [
+        "The data bound the size of some log odds only from below, so their intervals are "
+        f"open-ended. {unaffected} still hold."
+    ]
     for cause, sentence in _CAUSES.items():
         if names := [repr(c) for c, own in zip(classes, causes, strict=True) if own == cause]:
-            sentences.append(sentence.format(", ".join(names)))
+            kind = "class" if len(names) == 1 else "classes"
+            sentences.append(sentence.format(f"{kind} {', '.join(names)}"))
     if unbounded.any() and not unbounded.all():
         left_out = ", ".join(map(repr, compress(classes, unbounded)))
         sentences.append(f"The average class leaves out {left_out}.")
