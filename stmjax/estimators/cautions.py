@@ -8,13 +8,13 @@ import numpy as np
 from stmjax.pipeline.regression import Intervals, Regression
 
 _CAUSES = {
-    "rare": "Too few documents are in, or outside, {} for so many topics and controls. Merging rare "
-    "classes, or fewer topics, may close the intervals.",
+    "rare": "Too few documents are in, or outside, {} for so many topics and controls. Merging "
+    "rare classes, or fewer topics, may close the intervals.",
     "separated": "The topics and controls tell {} from the rest with (almost) no error. Fewer "
     "topics or more documents may close the intervals.",
     "uncertain": "The words predict {} about as well as they would if the true proportions decided "
-    "the class outright, and say too little about those proportions to rule that out. Longer documents, "
-    "more of them, or fewer topics may close the intervals.",
+    "the class outright, and say too little about those proportions to rule that out. Longer "
+    "documents, more of them, or fewer topics may close the intervals.",
 }
 
 
