@@ -37,17 +37,19 @@ def study(family, n, k, n_designs, per_design):
         x = np.log(rng.dirichlet(np.full(k, 0.5), n) + 0.2 / k)
         y, factor = respond(rng, family, np.outer(x @ coef, np.ones(per_design)))
         fits += fit_intervals(x, y, family=family)
-    truth = factor * coef
+    truth = np.array([factor * coef] * len(fits))
+    if family == "multinomial":  # against the average class, which weighs classes by size
+        truth -= np.array([[fit.baseline] for fit in fits]) @ truth
     ends = np.array([fit.conf_int() for fit in fits])
     covered = ((ends[..., 0] <= truth) & (truth <= ends[..., 1])).reshape(len(fits), -1)
-    estimate = np.mean([fit.estimate for fit in fits], 0)
+    estimate = np.array([fit.estimate for fit in fits])
     return {
         "Family": family,
         "n": n,
         "K": k,
         "Responses": len(fits),
         "Coverage": f"{covered.mean():.1%} ± {covered.mean(1).std() / len(fits) ** 0.5:.1%}",
-        "Of the true effects": f"{covered[:, truth.ravel() != 0].mean():.1%}",
+        "Of the true effects": f"{covered[:, np.ravel(factor * coef) != 0].mean():.1%}",
         "Slope": f"{(estimate * truth).sum() / (truth**2).sum():.2f}",
     }
 

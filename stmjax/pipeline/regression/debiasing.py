@@ -104,7 +104,12 @@ def debias_sample(sample: Sample, draws: Draws, split: bool, seed: int) -> Fit:
 
     if not (split or sparse):
         if not sample.is_categorical:
-            return repeat(x, 100)
+            result = repeat(x, 100)
+            if all(np.isfinite(part).all() for part in jax.tree.leaves(result.debiased)):
+                return result
+            # One vast count can leave every other row without curvature. The first step is still
+            # finite, which is enough to name that row, and nothing is known of the coefficients.
+            return repeat(x, 1)._replace(unknown=~unknown, converged=False)
         result = repeat(x, 100 if len(x) == 1 else _PATIENCE)
         if len(x) == 1 or (
             result.converged and result.pulls(np.eye(len(unknown))).max() <= LARGEST_PULL
