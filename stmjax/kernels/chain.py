@@ -44,14 +44,7 @@ def start_chain(
     coef = multiply(design.T, latent)
     variances = (latent - multiply(design, coef)).var(0) + 0.1
     level = xp.arange(n_documents, dtype=dtype) * 0.618034 % 1 * 1.98 - 0.99
-    documents = Documents(
-        latent,
-        0 * lengths,
-        xp.zeros((n_documents, n_topics + 1), dtype),
-        level,
-        xp.zeros_like(level),
-        lengths,
-    )
+    documents = Documents(latent, 0 * lengths, xp.zeros((n_documents, n_topics + 1), dtype), level, xp.zeros_like(level), lengths)
     numbers = xp.arange(n_documents, dtype="int32")
     setting = Setting(lengths, design, typical, xp.ones_like(lengths), numbers)
 
@@ -72,9 +65,7 @@ def start_chain(
         units=tokens + 0 * softened,
         words=normalise(softened**2, axis=0),
         concentration=scalar(_CONCENTRATION),
-        dispersion=Dispersion(
-            0 * frequencies[:, 0] + 1e-3, scalar(0.5), common, frequencies[common, 0]
-        ),
+        dispersion=Dispersion(0 * frequencies[:, 0] + 1e-3, scalar(0.5), common, frequencies[common, 0]),
         prior=Prior(shape.astype(dtype), coef, xp.eye(n_topics, dtype=dtype) / variances, tilt),
         shape_velocity=xp.zeros(2, dtype=dtype),
         shape_mass=xp.eye(2, dtype=dtype) * (lengths.sum() + 100),

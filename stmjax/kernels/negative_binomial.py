@@ -68,6 +68,8 @@ class Gradient(NamedTuple):
     expected: Array
 
 
+
+
 def levels(dtype: jnp.dtype) -> Float[Array, " levels"]:
     """The dispersions between which functions are interpolated."""
     return jnp.array([2.0 ** (LOWEST_LEVEL + level) for level in range(N_LEVELS)], dtype)
@@ -76,9 +78,7 @@ def levels(dtype: jnp.dtype) -> Float[Array, " levels"]:
 def cubic_weights(places: Float[Array, " n"], n_nodes: int) -> Float[Array, "n nodes"]:
     """Lagrange's weights on the four nearest whole numbers, for places from 1 to `n_nodes - 2`."""
     gap = abs(places[:, None] - jnp.arange(n_nodes, dtype=places.dtype))
-    return jnp.where(
-        gap < 2, (gap - 1) * (gap - 2) * jnp.where(gap < 1, gap + 1, 1 - gap / 3) / 2, 0
-    )
+    return jnp.where(gap < 2, (gap - 1) * (gap - 2) * jnp.where(gap < 1, gap + 1, 1 - gap / 3) / 2, 0)
 
 
 def _level_weights(dispersion: Dispersion) -> Float[Array, "words levels"]:

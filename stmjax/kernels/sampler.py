@@ -127,7 +127,9 @@ class _Point(NamedTuple):
     """With documents as rows, like the rest."""
 
 
-def topic_weights(documents: Documents, setting: Setting, prior: Prior) -> Float[Array, "n topics"]:
+def topic_weights(
+    documents: Documents, setting: Setting, prior: Prior
+) -> Float[Array, "n topics"]:
     """The proportions that the likelihood sees, times the size factor."""
     logs = log_weights(documents.latent, prior.shape)[0] + tilts(setting.design, prior)
     return (jax.nn.softmax(logs) + _FLOOR) * jnp.exp(documents.log_size)

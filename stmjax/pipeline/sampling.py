@@ -102,9 +102,7 @@ class _Chain:
     def __init__(self, shards: Shards, start: Refined, design: np.ndarray, n_draws: int) -> None:
         given: list[Any] = [start.topics, start.proportions, shards.counts.sum(1)[:, None], design]
         key: Any = np.zeros(2, np.uint32)
-        documents, setting, shared = start_chain(
-            key, *(x.astype(np.float32) for x in given), shards.common
-        )
+        documents, setting, shared = start_chain(key, *(x.astype(np.float32) for x in given), shards.common)
         self.shards, self.shared = shards, from_leader(lambda: shared)
         self.documents, self.settings = shards.split(documents), shards.split(setting)
         self.draws = np.zeros((n_draws, *start.proportions.shape), np.float32)
@@ -112,10 +110,7 @@ class _Chain:
         self.history: list[Any] = []
         self.stage = self.n_drawn = 0
         from stmjax.kernels.overdispersion import Profile
-
-        self.profile = Profile(
-            np.zeros((len(shared.words), 25), np.float32), np.zeros(9, np.float32)
-        )
+        self.profile = Profile(np.zeros((len(shared.words), 25), np.float32), np.zeros(9, np.float32))
         totals = shards.counts.sum(0)
         self.frequencies = (totals / totals.sum()).astype(np.float32)
 
@@ -150,41 +145,12 @@ class _Chain:
             self.shared = _move_shared(self.shared, evidence)
             self.history.append(np.float32(self.shared.log_likelihood))
             if (t := len(self.history)) in (1, 2, 10, 20, 40, 60, 80, 100, 150, 200, 250, 300, 350):
-                self.settings, profiles = self.shards.sweep(
-                    _survey, (self.documents, self.settings), self.shared
-                )
-                self.shared, self.profile = _tune_words(
-                    self.shared,
-                    evidence,
-                    profiles,
-                    self.profile,
-                    np.float32(1 if t <= 150 else 0.5),
-                    self.frequencies,
-                )
+                self.settings, profiles = self.shards.sweep(_survey, (self.documents, self.settings), self.shared)
+                self.shared, self.profile = _tune_words(self.shared, evidence, profiles, self.profile, np.float32(1 if t <= 150 else 0.5), self.frequencies)
                 import os
-
                 if os.environ.get("DBG"):
-                    d = self.shared.dispersion
-                    l = np.log(d.by_word)
-                    mu = self.frequencies @ l
-                    print(
-                        t,
-                        "conc %.0f sd %.2f m %.2f M %d"
-                        % (
-                            np.exp(-mu),
-                            (self.frequencies @ (l - mu) ** 2) ** 0.5,
-                            d.multiplicative,
-                            len(d.common),
-                        ),
-                        "step %.2f stiff %.2f wc %.2f ll %.4f"
-                        % (
-                            self.shared.step,
-                            self.shared.stiffness,
-                            self.shared.concentration,
-                            self.history[-1],
-                        ),
-                        self.shared.prior.shape,
-                    )
+                    d = self.shared.dispersion; l = np.log(d.by_word); mu = self.frequencies @ l
+                    print(t, "conc %.0f sd %.2f m %.2f M %d" % (np.exp(-mu), (self.frequencies @ (l-mu)**2)**.5, d.multiplicative, len(d.common)), "step %.2f stiff %.2f wc %.2f ll %.4f" % (self.shared.step, self.shared.stiffness, self.shared.concentration, self.history[-1]), self.shared.prior.shape)
             advance()
         convert = partial(_to_proportions, prior=jax.device_get(self.shared.prior))
         return self.shards.join(self.shards.run(convert, self.documents, self.settings))
@@ -264,10 +230,5 @@ def sample(
     power = np.asarray(chain.shared.prior.shape)[0]
     has_zeros = bool(power > 1 and (chain.draws[-1] == 0).mean() > 0.05)
     return Posterior(
-        chain.words.sum(0).T,
-        chain.draws,
-        np.array(chain.history, float),
-        mixing,
-        has_zeros,
-        jax.device_get(chain.shared.dispersion),
+        chain.words.sum(0).T, chain.draws, np.array(chain.history, float), mixing, has_zeros, jax.device_get(chain.shared.dispersion)
     )
