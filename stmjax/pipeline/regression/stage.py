@@ -36,6 +36,7 @@ class Regression:
     intervals: Intervals | None
     n_labelled: int
     n_groups: int | None
+    n_repeats: int = 0  # rows that are copies of an earlier one
 
 
 @one_blas_thread
@@ -55,7 +56,7 @@ def fit_regressions(
 
     The intervals, and the counts of documents and groups, are of `interval_samples` if given.
     """
-    draws = [Draws(covariate.draws) for covariate in covariates]
+    draws = [Draws(covariate.draws, covariate.offset) for covariate in covariates]
     if large := covariates[0].predicted.size >= _LARGE:
         release_memory()
 
@@ -75,7 +76,8 @@ def fit_regressions(
             lasso = penalised(chosen)
         n_groups = None if tested.groups is None else int(tested.groups.max()) + 1
         name, n_labelled = sample.family.name, len(tested.rows)
-        return Regression(name, chosen.offset, lasso, intervals, n_labelled, n_groups)
+        n_repeats = len(sample.rows) - sample.n_distinct
+        return Regression(name, chosen.offset, lasso, intervals, n_labelled, n_groups, n_repeats)
 
     regressions = []
     with progress("Regression", len(samples), verbose) as advance:
