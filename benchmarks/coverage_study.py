@@ -1,6 +1,6 @@
 """Do the intervals cover when topics, proportions and coefficients are all estimated?
 
-    python benchmarks/coverage_study.py     # about 25 minutes on two cores; resumes if stopped
+    python benchmarks/coverage_study.py     # about an hour on two cores; resumes if stopped
     python benchmarks/coverage_study.py --designs Dirichlet --corpora 4
 
 Each corpus is fitted once, with the defaults, and then serves many responses. The table and the
@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 from studies import DOCS, RESULTS, lda_proportions, replace_table, run_missing
 
-from stmjax.datasets import make_corpus, make_paper_corpus
+from stmjax.datasets import add_overdispersion, make_corpus, make_paper_corpus
 from stmjax.pipeline.covariates import draw_covariates, infer_both
 from stmjax.pipeline.regression import fit_intervals
 from stmjax.pipeline.topics import fit_topics
@@ -25,7 +25,7 @@ MAIN = {
     "Dirichlet": make_corpus,
     "Correlated": partial(make_corpus, proportions="correlated"),
 }
-DESIGNS = MAIN | {
+MULTINOMIAL = MAIN | {
     "5 topics": partial(make_corpus, n_topics=5),
     "25 topics": partial(make_corpus, n_topics=25),
     "300 documents": partial(make_corpus, 300),
@@ -37,9 +37,30 @@ DESIGNS = MAIN | {
     "Unseen B": partial(make_paper_corpus, 800, 500, 8, n_tokens=300, support=3),
     "Unseen C": partial(make_corpus, 1500, 5000, 7, proportions="mixture", control_effect=0.8),
 }
+
+
+def overdispersed(make, mechanism, strength, random_state):
+    rng = np.random.default_rng(random_state)
+    return add_overdispersion(make(random_state=rng), mechanism, strength, random_state=rng)
+
+
+TEXTS = partial(make_corpus, 2000, 2000, 8, n_tokens=(100, 240))
+MANY_TEXTS = partial(make_corpus, 20_000, 2000, 8, n_tokens=(100, 240))
+READS = partial(make_corpus, 500, 300, 8, n_tokens=(6000, 12_000))
+LARGE = "Repeats 500, 20,000 documents"
+DESIGNS = MULTINOMIAL | {
+    "Repeats 500": partial(overdispersed, TEXTS, "dirichlet", 500),
+    "Repeats 200": partial(overdispersed, TEXTS, "dirichlet", 200),
+    LARGE: partial(overdispersed, MANY_TEXTS, "dirichlet", 500),
+    "Repeats by word": partial(overdispersed, TEXTS, "by_word", 300),
+    "Copied tokens": partial(overdispersed, TEXTS, "copies", 0.1),
+    "Noisy words": partial(overdispersed, TEXTS, "lognormal", 1.0),
+    "Noisy reads": partial(overdispersed, READS, "lognormal", 0.8),
+    "Bursty reads": partial(overdispersed, READS, "dirichlet", 100),
+}
 EVERY_FAMILY = [*MAIN, "Unseen A", "Unseen B", "Unseen C"]
 METHODS = "posterior", "mle", "paper", "LDA"
-RESPONSES = {"gaussian": 20, "binomial": 15, "poisson": 10, "multinomial": 5}  # to each corpus
+RESPONSES = {"gaussian": 20, "binomial": 10, "poisson": 10, "multinomial": 5}  # to each corpus
 CONTROL_EFFECT = 0.5
 
 
@@ -52,7 +73,7 @@ def simulate_response(rng, corpus, covariates, family):
     if corpus.control is not None:
         predictor += CONTROL_EFFECT * corpus.control[:, None]
     if family == "multinomial":
-        return (predictor + rng.gumbel(size=predictor.shape)).argmax(1), coef - coef.mean(0)
+        return (predictor + rng.gumbel(size=predictor.shape)).argmax(1), coef
     draw = {
         "gaussian": lambda mean: rng.normal(mean, 0.5),
         "binomial": lambda logit: rng.binomial(1, special.expit(logit)),
@@ -102,13 +123,17 @@ def study_corpus(design, method, seed):
             given["controls"] = corpus.control[:, None]
         for family in families:
             true = corpus.covariates(offset)
-            n_responses = 6 if family == "binomial" and design not in MAIN else RESPONSES[family]
+            n_responses = RESPONSES[family]
             pairs = [simulate_response(rng, corpus, true, family) for _ in range(n_responses)]
             responses, coef = (np.array(part) for part in zip(*pairs, strict=True))
             fits = fit_intervals(responses=responses.T.astype(float), family=family, **given)
             ends = np.array([fit.conf_int() for fit in fits])
             lower, upper = np.moveaxis(ends[..., :n_topics, :], -1, 0)
             estimates = np.array([fit.estimate[..., :n_topics] for fit in fits])
+            if family == "multinomial":  # against the average class, weighted by size
+                coef -= np.array([fit.baseline @ c for fit, c in zip(fits, coef, strict=True)])[
+                    :, None
+                ]
             covered = (lower <= coef) & (coef <= upper)
             largest = abs(coef).reshape(len(coef), -1).argmax(1)
             effect = CONTROL_EFFECT * (family != "multinomial")  # it moves all classes alike
@@ -155,7 +180,7 @@ def plot(summary, path):
     linear = summary[summary.response == "gaussian"]
     linear = linear[(linear.covariate != "log W") | (linear.method == "paper")]
     designs = list(dict.fromkeys(linear.design))
-    figure, axes = plt.subplots(1, 2, figsize=(9, 4), sharey=True, layout="constrained")
+    figure, axes = plt.subplots(1, 2, figsize=(9, 6), sharey=True, layout="constrained")
     for axis, name, scale, target in zip(
         axes, ("coverage", "slope"), (100, 1), (95, 1), strict=True
     ):
@@ -175,15 +200,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=list(DESIGNS))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
-    parser.add_argument("--corpora", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=2000)
+    parser.add_argument("--corpora", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=3000)
     parser.add_argument("--results", type=Path, default=RESULTS / "coverage.jsonl")
     options = parser.parse_args()
     cells = [
         {"design": design, "method": method, "seed": options.first_seed + number}
         for method in options.methods
         for design in options.designs
-        for number in range(options.corpora)
+        for number in range(min(options.corpora, 5) if design == LARGE else options.corpora)
         if method == "posterior" or design in MAIN
     ]
     summary = summarise(run_missing(study_corpus, cells, options.results))

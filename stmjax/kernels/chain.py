@@ -54,7 +54,14 @@ def start_chain(
     coef = multiply(design.T, latent)
     variances = (latent - multiply(design, coef)).var(0) + 0.1
     level = xp.arange(n_documents, dtype=dtype) * 0.618034 % 1 * 1.98 - 0.99
-    documents = Documents(latent, 0 * lengths, xp.zeros((n_documents, n_topics + 1), dtype), level, xp.zeros_like(level), lengths)
+    documents = Documents(
+        latent,
+        0 * lengths,
+        xp.zeros((n_documents, n_topics + 1), dtype),
+        level,
+        xp.zeros_like(level),
+        lengths,
+    )
     numbers = xp.arange(n_documents, dtype="int32")
     setting = Setting(design, typical, xp.ones_like(lengths), numbers)
 

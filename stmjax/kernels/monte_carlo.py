@@ -21,7 +21,10 @@ def chain_deviations(draws: Float[Array, "draws *shape"]) -> Float[Array, "terms
     half, centred = len(draws) // 2, draws - draws.mean(0)
     # A slow chain's mean is off by about half the gap between its halves, and its variance falls
     # short by as much again.
-    terms = [centred / (len(draws) - 1) ** 0.5, (draws[:half] - draws[-half:]).mean(0)[None] / 2**0.5]
+    terms = [
+        centred / (len(draws) - 1) ** 0.5,
+        (draws[:half] - draws[-half:]).mean(0)[None] / 2**0.5,
+    ]
     if size := half // _N_BATCHES:
         folded = (centred[:half] + centred[-half:])[: size * _N_BATCHES] / 2
         batches = folded.reshape(_N_BATCHES, size, *draws.shape[1:]).mean(1)

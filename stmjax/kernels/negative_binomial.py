@@ -68,8 +68,6 @@ class Gradient(NamedTuple):
     expected: Array
 
 
-
-
 def levels(dtype: jnp.dtype) -> Float[Array, " levels"]:
     """The dispersions between which functions are interpolated."""
     return jnp.array([2.0 ** (LOWEST_LEVEL + level) for level in range(N_LEVELS)], dtype)
@@ -78,7 +76,9 @@ def levels(dtype: jnp.dtype) -> Float[Array, " levels"]:
 def cubic_weights(places: Float[Array, " n"], n_nodes: int) -> Float[Array, "n nodes"]:
     """Lagrange's weights on the four nearest whole numbers, for places from 1 to `n_nodes - 2`."""
     gap = abs(places[:, None] - jnp.arange(n_nodes, dtype=places.dtype))
-    return jnp.where(gap < 2, (gap - 1) * (gap - 2) * jnp.where(gap < 1, gap + 1, 1 - gap / 3) / 2, 0)
+    return jnp.where(
+        gap < 2, (gap - 1) * (gap - 2) * jnp.where(gap < 1, gap + 1, 1 - gap / 3) / 2, 0
+    )
 
 
 def _level_weights(dispersion: Dispersion) -> Float[Array, "words levels"]:
@@ -125,15 +125,15 @@ def log_density_ratio(counts: Array, shape: Array, excess: Array) -> Array:
     return first * jnp.log(means * damping) + repeats * jnp.log1p(ratio) + value
 
 
-def _common_terms(counts: SplitCounts, probabilities: Array, noise: Array) -> tuple[Array, Gradient]:
-    """Each document's log-likelihood, and the derivative in each common word's probability."""
-    lengths = counts.lengths.T
-    excess = jnp.maximum(lengths * noise * probabilities, 1e-20)
-    # Two sums, because XLA does not vectorise one fused loop over both logarithms.
-    value = (counts.common * jnp.log1p(1 / excess)).sum(0)
-    value += einsum("j,ji->i", 1 / noise[:, 0], jnp.log1p(excess))
-    expected = lengths / (1 + excess)
-    return -value, Gradient(counts.common * expected * noise / excess, expected)
+def _common_excess(counts: SplitCounts, weights: Array, topics: DispersedTopics) -> Array:
+    excess = einsum("jk,ik->ji", topics.common * topics.noise, weights * counts.lengths)
+    return excess + 1e-20
+
+
+def _common_gradient(counts: SplitCounts, excess: Array) -> Gradient:
+    """Each common count's gradient in its mean. The observed part lacks the factor `noise`."""
+    expected = 1 / (1 + excess)
+    return Gradient(counts.common * expected / excess, expected)
 
 
 def _rare_terms(counts: Array, own: Array, other: Array) -> tuple[Array, Array, Array, Array]:
@@ -149,11 +149,10 @@ def _rare_terms(counts: Array, own: Array, other: Array) -> tuple[Array, Array, 
 
 def document_gradient(
     counts: SplitCounts, weights: Float[Array, "documents topics"], topics: DispersedTopics
-) -> tuple[Float[Array, " documents"], Gradient, Gradient]:
+) -> tuple[Float[Array, " documents"], Gradient]:
     """Each document's log-likelihood up to a constant, and its gradient in the topics' weights.
 
-    The weights are the proportions times the size factor. The last result is the derivative in
-    each common word's probability, which `word_gradient` takes.
+    The weights are the proportions times the size factor.
     """
 
     def term(*tile: Array) -> tuple[Array, Array]:
@@ -163,11 +162,15 @@ def document_gradient(
     value, observed = sum_segments(counts.rare, term, weights, topics.rare)
     expected = einsum("iq,qk->ik", level_exposures(counts.lengths), topics.by_level)
     value, observed = value - (weights * expected).sum(1), observed[:, : weights.shape[1]]
-    probabilities = einsum("jk,ik->ji", topics.common, weights)
-    common, parts = _common_terms(counts, probabilities, topics.noise)
-    observed += einsum("ji,jk->ik", parts.observed, topics.common)
-    expected += einsum("ji,jk->ik", parts.expected, topics.common)
-    return value + common, Gradient(observed, expected), parts
+
+    excess = _common_excess(counts, weights, topics)
+    value -= (counts.common * jnp.log1p(1 / excess)).sum(0)
+    value -= einsum("j,ji->i", 1 / topics.noise[:, 0], jnp.log1p(excess))
+    # XLA does not vectorise a loop that overwrites its input, so the logarithms must not come last.
+    parts = _common_gradient(counts, excess + 0 * value)
+    observed += counts.lengths * einsum("jk,ji->ki", topics.common * topics.noise, parts.observed).T
+    expected += counts.lengths * einsum("jk,ji->ki", topics.common, parts.expected).T
+    return value, Gradient(observed, expected)
 
 
 def word_gradient(
@@ -175,25 +178,25 @@ def word_gradient(
     weights: Float[Array, "documents topics"],
     words: Float[Array, "words topics"],
     dispersion: Dispersion,
-    by_common: Gradient,
 ) -> tuple[Float[Array, ""], Gradient]:
     """The tokens' summed log-probability, and the log-likelihood's gradient in the topics."""
     topics = disperse_topics(words, dispersion)
 
     def term(*tile: Array) -> tuple[Array, Array, Array]:
         counts, log_shape, _, gradient = _rare_terms(*tile)
-        return counts.sum(1), einsum("se,se->s", counts, log_shape), gradient
+        return counts.sum(1), (counts * log_shape).sum(1), gradient
 
     totals, logs, observed = sum_segments(counts.by_word, term, topics.rare, weights)
+    value = (logs + totals * jnp.log(dispersion.by_word)).sum()
     observed = observed[:, : words.shape[1]] / dispersion.by_word[:, None]
     by_level = einsum("iq,ik->qk", level_exposures(counts.lengths), weights)
     expected = einsum("jq,qk->jk", _level_weights(dispersion), by_level)
-    probabilities = einsum("jk,ik->ji", topics.common, weights)
-    observed, expected = (
-        rare.at[dispersion.common].set(einsum("ji,ik->jk", part, weights))
-        for rare, part in zip((observed, expected), by_common, strict=True)
-    )
-    value = (logs + totals * jnp.log(dispersion.by_word)).sum()
-    value += einsum("ji,ji->", counts.common, jnp.log(jnp.maximum(probabilities, 1e-12)))
+
+    excess, lengths = _common_excess(counts, weights, topics), jnp.maximum(counts.lengths, 1e-6)
+    value += (counts.common * jnp.log(excess * (1 / topics.noise) * (1 / lengths.T))).sum()
     value -= (counts.lengths[:, 0] * jnp.log(weights.sum(1))).sum()
-    return value, Gradient(observed, expected)
+    parts = [
+        einsum("ji,ik->jk", x, weights * counts.lengths) for x in _common_gradient(counts, excess)
+    ]
+    observed = observed.at[dispersion.common].set(topics.noise * parts[0])
+    return value, Gradient(observed, expected.at[dispersion.common].set(parts[1]))

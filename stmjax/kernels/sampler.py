@@ -124,13 +124,9 @@ class _Point(NamedTuple):
     shape_force: Array
     effective_lengths: Array
     log_density: Array
-    by_common: Gradient
-    """With documents as rows, like the rest."""
 
 
-def topic_weights(
-    documents: Documents, setting: Setting, prior: Prior
-) -> Float[Array, "n topics"]:
+def topic_weights(documents: Documents, setting: Setting, prior: Prior) -> Float[Array, "n topics"]:
     """The proportions that the likelihood sees, times the size factor."""
     logs = log_weights(documents.latent, prior.shape)[0] + tilts(setting.design, prior)
     return (jax.nn.softmax(logs) + _FLOOR) * jnp.exp(documents.log_size)
@@ -143,7 +139,7 @@ def _evaluate(
     logs, slope, shape_slopes = log_weights(latent, prior.shape)
     proportions = jax.nn.softmax(logs + tilts(setting.design, prior)) + _FLOOR
     weights = proportions * jnp.exp(log_size)
-    log_likelihood, (observed, expected), by_common = document_gradient(counts, weights, topics)
+    log_likelihood, (observed, expected) = document_gradient(counts, weights, topics)
     surplus = weights * (observed - expected)
     size_force = surplus.sum(1, keepdims=True)
     surplus -= proportions * size_force
@@ -157,7 +153,6 @@ def _evaluate(
         jnp.stack([(surplus * shape_slope).sum(1) for shape_slope in shape_slopes], axis=1),
         (proportions * expected).sum(1, keepdims=True),
         log_likelihood - ((pull * deviation).sum(1) + log_size[:, 0] ** 2) / 2,
-        jax.tree.map(jnp.transpose, by_common),
     )
 
 
@@ -205,10 +200,7 @@ def move_documents(
         jnp.where(shared.stale_masses, point.effective_lengths, documents.effective_lengths),
     )
     real = counts.lengths[:, 0] > 0
-    by_common = jax.tree.map(jnp.transpose, point.by_common)
-    log_likelihood, gradient = word_gradient(
-        counts, point.weights, shared.words, shared.dispersion, by_common
-    )
+    log_likelihood, gradient = word_gradient(counts, point.weights, shared.words, shared.dispersion)
     return moved, Evidence(
         gradient,
         sum_moments(moved.latent, setting.design),

@@ -15,8 +15,18 @@ from scipy import sparse
 
 from stmjax.kernels.corpus import Segments
 from stmjax.kernels.correction import corrected_covariates, drop_uncertain_topics, log_covariates
-from stmjax.kernels.negative_binomial import DispersedTopics, Dispersion, SplitCounts, disperse_topics
-from stmjax.kernels.proportions import climb_proportions, fit_dispersed_proportions, fit_proportions, proportion_covariance
+from stmjax.kernels.negative_binomial import (
+    DispersedTopics,
+    Dispersion,
+    SplitCounts,
+    disperse_topics,
+)
+from stmjax.kernels.proportions import (
+    climb_proportions,
+    fit_dispersed_proportions,
+    fit_proportions,
+    proportion_covariance,
+)
 from stmjax.pipeline.compiling import one_core_jit, quick_jit
 from stmjax.pipeline.devices import fingerprint, spread_map
 from stmjax.pipeline.packing import SEGMENT_LENGTH, count_segments, on_cpu, pack_rows

@@ -78,6 +78,4 @@ class Pool(NamedTuple):
         _, n_documents, n_topics = self.draws.shape
         judged = self.draws[:, :: -(-n_documents // _JUDGED_DOCUMENTS)]
         errors = _worst_error(np.log(judged + 0.2 / n_topics), self.moments[:, :, 1])
-        import os
-        if os.environ.get("DBG"): print("   errors", self.n_chains, np.round(errors, 2))
         return float(np.max(errors))

@@ -236,4 +236,6 @@ def sample(
     pool = sampler.pool
     dispersion = jax.device_get(sampler.shared.dispersion)._replace(by_word=pool.dispersion())
     history = np.array(sampler.history, float)
-    return Posterior(pool.topics(), pool.draws, dispersion, history, number, error, pool.has_zeros())
+    return Posterior(
+        pool.topics(), pool.draws, dispersion, history, number, error, pool.has_zeros()
+    )

@@ -26,7 +26,9 @@ _add_up = quick_jit(add_up)
 def shard_jit(step: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `step(counts, ...)`. Dense counts need XLA's threaded library for their products."""
     packed, dense = one_core_jit(step), quick_jit(step)
-    return lambda counts, *rest: (packed if isinstance(counts, Corpus | SplitCounts) else dense)(counts, *rest)
+    return lambda counts, *rest: (packed if isinstance(counts, Corpus | SplitCounts) else dense)(
+        counts, *rest
+    )
 
 
 def cut_documents(counts: Matrix, n_devices: int = 1) -> np.ndarray:
@@ -53,7 +55,13 @@ class Shards:
     Given `spill`, packed shards wait on disk instead of on their devices.
     """
 
-    def __init__(self, counts: Matrix, run: Mapper, spill: Spill | None = None, common: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        counts: Matrix,
+        run: Mapper,
+        spill: Spill | None = None,
+        common: np.ndarray | None = None,
+    ) -> None:
         self.counts, self.run, self.spill, self.common = counts, run, spill, common
         devices = current_devices()
         bounds = cut_documents(counts, len(devices))
@@ -99,7 +107,9 @@ class Shards:
                 pack_rows(block.T.tocsr(), n_rows=n_words, **by_word),
             )  # fmt: skip
             if self.common is not None:
-                packed = SplitCounts(packed, whole[:, self.common].T.toarray("C"), whole.sum(1)[:, None])
+                packed = SplitCounts(
+                    packed, whole[:, self.common].T.toarray("C"), whole.sum(1)[:, None]
+                )
             if self.spill is not None:
                 leaves, structure = jax.tree.flatten(packed)
                 read = self.spill(leaves)

@@ -11,7 +11,13 @@ from stmjax.kernels.negative_binomial import LOWEST_LEVEL, Dispersion
 from stmjax.pipeline.anchors import start_topics
 from stmjax.pipeline.checkpoint import Checkpoint
 from stmjax.pipeline.devices import from_leader, require_agreement
-from stmjax.pipeline.overdispersion import find_common_words, scale_words, typical_inflation, unscale, word_scales
+from stmjax.pipeline.overdispersion import (
+    find_common_words,
+    scale_words,
+    typical_inflation,
+    unscale,
+    word_scales,
+)
 from stmjax.pipeline.paper import fit_as_published
 from stmjax.pipeline.parallel import workers
 from stmjax.pipeline.refinement import refine
