@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse, special, stats
+from scipy.linalg import block_diag
 
 from stmjax import SupervisedTopicRegressor, kernels
 from stmjax.datasets import make_corpus, make_paper_corpus
 from stmjax.kernels import sampler
 from stmjax.kernels.chain import start_chain
+from stmjax.kernels.negative_binomial import Dispersion, Gradient, SplitCounts
 from stmjax.kernels.noise import normal_by_row
 from stmjax.kernels.prior import Prior, log_weights, to_proportions
 from stmjax.kernels.word_prior import split_prior
@@ -24,14 +26,23 @@ COVARIANCE = np.array([[1.0, 0.4, -0.2], [0.4, 0.8, 0.0], [-0.2, 0.0, 1.2]], np.
 TILT = np.array([0.5, -0.7, 0.0], np.float32)
 
 
-def brute_force(row, power, spread):
+NO_WORDS = np.zeros(0, np.int32)
+
+
+def brute_force(row, power, spread, dispersion):
     """Quasi-random points of the prior as the manual states it, weighed by the likelihood."""
-    latent = stats.qmc.MultivariateNormalQMC(MEAN, COVARIANCE, rng=0).random(2**19)
+    normal = stats.qmc.MultivariateNormalQMC(np.append(MEAN, 0), block_diag(COVARIANCE, 1), rng=0)
+    latent, log_size = np.split(normal.random(2**19), [3], axis=1)
     height = np.cos(power * spread) + np.sin(power * spread) * latent
     weights = np.expm1(np.log1p(0.01 * np.logaddexp(0, height / 0.01) / 0.04) / power)
     weights *= np.exp(TILT)
     proportions = weights / weights.sum(1, keepdims=True)
-    return latent, special.softmax(np.log(proportions @ TOPICS + 1e-300) @ row)
+    means = row.sum() * np.exp(log_size) * (proportions @ TOPICS) + 1e-100
+    excess = np.full_like(means, row.sum() * dispersion)
+    excess[:, 1] = dispersion * means[:, 1] / 0.25
+    return latent, special.softmax(
+        stats.nbinom.logpmf(row, means / excess, 1 / (1 + excess)).sum(1)
+    )
 
 
 @jax.jit
@@ -44,22 +55,33 @@ def run_documents(counts, documents, setting, shared):
 
 
 @pytest.mark.parametrize("shape", [(0.05, 1.5), (0.4, 1.2), (1.6, 0.9)], ids=str)
-@pytest.mark.parametrize("row", [[1, 0, 1, 1], [14, 9, 4, 0]], ids=str)
-def test_the_sampler_matches_a_brute_force_posterior(shape, row):
+@pytest.mark.parametrize(
+    ("row", "dispersion"),
+    [([1, 0, 1, 1], 1e-5), ([14, 9, 4, 0], 1e-5), ([14, 9, 4, 0], 0.1)],
+    ids=str,
+)
+def test_the_sampler_matches_a_brute_force_posterior(shape, row, dispersion):
     counts = np.tile(np.float32(row), (400, 1))
     lengths, even = counts.sum(1, keepdims=True), np.full((400, 3), 1 / 3, np.float32)
     ones = np.ones_like(lengths)
-    documents, setting, shared = start_chain(jax.random.key(0), TOPICS, even, lengths, ones / 20)
+    common = np.int32([1])
+    start = start_chain(jax.random.key(0), TOPICS, even, lengths, ones / 20, common)
+    documents, setting, shared = start
+    counts = SplitCounts(counts * np.float32([1, 0, 1, 1]), counts.T[common], lengths)
     prior = Prior(
         np.float32(shape), np.stack([MEAN / 2] * 2), np.linalg.inv(COVARIANCE), TILT[None]
     )
     shared = shared._replace(
-        words=TOPICS.T, prior=prior, persistence=np.float32(sampler._PERSISTENCE)
+        words=TOPICS.T,
+        prior=prior,
+        persistence=np.float32(sampler._PERSISTENCE),
+        dispersion=Dispersion(np.full(4, dispersion, "f4"), common, np.full(4, 0.25, "f4")),
+        stale_masses=np.False_,
     )
     fixed = setting._replace(design=np.hstack([ones, ones])), shared
     draws = np.asarray(run_documents(counts, documents, *fixed), float).reshape(-1, 3)
 
-    latent, mass = brute_force(np.array(row), *shape)
+    latent, mass = brute_force(np.array(row), *shape, dispersion)
     assert_allclose(draws.mean(0), mass @ latent, atol=0.02)
     assert_allclose(np.cov(draws.T), np.cov(latent.T, aweights=mass), atol=0.02)
     found, exact = (
@@ -101,14 +123,16 @@ def test_the_topics_step_matches_their_posterior():
     tokens = np.tile(np.float32([[0, 1], [1, 0], [2, 30], [30, 2]]), (500, 1))
     start = np.float32(tokens.T + 1) / (tokens.T + 1).sum(1, keepdims=True)
     lengths = np.full((2, 1), tokens.sum() / 2, np.float32)
-    shared = start_chain(jax.random.key(0), start, np.eye(2, dtype="f4"), lengths, lengths)[2]
+    pure = np.eye(2, dtype="f4")
+    shared = start_chain(jax.random.key(0), start, pure, lengths, lengths, NO_WORDS)[2]
 
     def sweep(shared, key):
         noise = jax.random.normal(key, tokens.shape)
         shared = shared._replace(
             concentration=jnp.float32(0.5), persistence=jnp.float32(sampler._PERSISTENCE)
         )
-        shared = sampler._move_words(shared, tokens / shared.words, noise)
+        gradient = Gradient(tokens / shared.words, tokens.sum(0) + 0 * tokens)
+        shared = sampler._move_words(shared, gradient, noise)
         return shared, shared.words[:, 0] / shared.words.sum(1)
 
     keys = jax.random.split(jax.random.key(1), 1000)
@@ -162,8 +186,8 @@ def test_intervals_cover_where_estimated_proportions_would_not():
 def test_a_controls_effect_on_the_proportions_is_not_overstated(monkeypatch):
     """Whatever of it the draws miss or add ends up in the control's own coefficient."""
     corpus, states = make_corpus(control_effect=0.5, random_state=7), []
-    mixing = sampling._Chain.mixing
-    monkeypatch.setattr(sampling._Chain, "mixing", lambda c: states.append(c.shared) or mixing(c))
+    move = sampling._move_shared
+    monkeypatch.setattr(sampling, "_move_shared", lambda s, e: states.append(s) or move(s, e))
     counts, control = corpus.counts.astype(float), corpus.control[:, None]
     fit = fit_topics(counts, 10, method="posterior", controls=control)
     draws = draw_covariates(fit.draws[..., corpus.match(fit.topics)], 0.02)
@@ -203,11 +227,11 @@ def test_a_seed_repeats_and_another_gives_other_draws_of_the_same_topics(small):
     )
 
 
-def test_an_unsettled_chain_runs_longer_in_the_same_memory_and_says_so(small, monkeypatch):
-    monkeypatch.setattr(sampling, "SETTLED", 0.5)
-    monkeypatch.setattr("stmjax.pipeline.topics.SETTLED", 0.5)
-    fit = fit_topics(small.counts.astype(float), 4, method="posterior", max_iter=2500)
-    assert (fit.n_iter, fit.converged, len(fit.draws)) == (2500, False, 100)
+def test_an_unsettled_fit_adds_chains_in_the_same_memory_and_says_so(small, monkeypatch):
+    monkeypatch.setattr(sampling, "SETTLED", 0.0)
+    monkeypatch.setattr("stmjax.pipeline.topics.SETTLED", 0.0)
+    fit = fit_topics(small.counts.astype(float), 4, method="posterior", max_iter=3000)
+    assert (fit.n_iter, fit.n_chains, fit.converged, len(fit.draws)) == (2700, 3, False, 96)
     assert abs(fit.topics[small.match(fit.topics)] - small.topics).sum(1).max() < 0.2
 
 

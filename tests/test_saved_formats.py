@@ -2,12 +2,15 @@
 
 import json
 from pathlib import Path
+from pkgutil import resolve_name
+from zipfile import ZipFile
 
 import pytest
 from numpy.testing import assert_allclose
 
 import stmjax
 from stmjax.estimators.saving import FORMAT_VERSION
+from stmjax.estimators.state import CLASSES
 
 MODELS = Path(__file__).parent / "models"
 
@@ -24,3 +27,19 @@ def test_a_committed_model_gives_what_it_gave(version, name):
         assert_allclose(result, call["result"], rtol=1e-4, atol=1e-5)
     if hasattr(model, "summary"):
         assert len(model.summary().to_frame()) >= 3
+
+
+def test_every_saved_name_leads_to_its_class():
+    for place in CLASSES.values():
+        cls = resolve_name(place)
+        assert f"{cls.__module__}:{cls.__name__}" == place
+
+
+def test_a_file_names_no_module_of_the_package(tmp_path):
+    stmjax.load(MODELS / "format-1" / "regressor.stmjax").save(tmp_path / "model.stmjax")
+    with ZipFile(tmp_path / "model.stmjax") as archive:
+        assert b"stmjax." not in archive.read("manifest.json")
+    model = stmjax.load(tmp_path / "model.stmjax")
+    (call, _) = json.loads((MODELS / "format-1" / "expected.json").read_text())["regressor"]
+    assert model.dispersion_ is None
+    assert_allclose(model.predict(*call["arguments"]), call["result"], rtol=1e-4)

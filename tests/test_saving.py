@@ -153,9 +153,9 @@ DAMAGE = {
     "text": (lambda data: b"text,rating\n", "not a stmjax model"),
     "pickle": (lambda data: pickle.dumps({"a": 1}), "not a stmjax model"),
     "npz": (lambda data: written(np.savez, np.ones(3)), "not a stmjax model"),
-    "newer": (in_manifest(b'"version": 1', b'"version": 2'), "version 2.*Upgrade"),
-    "class": (in_manifest(b"stmjax.estimators.topic_model", b"os"), "names os.TopicModel"),
-    "function": (in_manifest(b'"TopicModel"', b'"fit_topics"'), "no part of a model"),
+    "newer": (in_manifest(b'"version": 2', b'"version": 3'), "version 3.*Upgrade"),
+    "class": (in_manifest(b'"topic model"', b'"os:system"'), "names 'os:system'"),
+    "function": (in_manifest(b'"topic model"', b'"fit_topics"'), "no part of a model"),
     "absurd": (lambda data: rewritten(data, "arrays/0.npy", lambda _: HUGE), r"need 8\.0 TB"),
     "objects": (lambda data: rewritten(data, "arrays/0.npy", lambda _: PICKLED), "damaged"),
 }

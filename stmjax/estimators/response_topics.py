@@ -71,7 +71,7 @@ def fit_with_response_topics(
     first = len(others.topics)
     model.n_components_ = first + reserved
     offset = model._default_offset() if model.offset is None else float(model.offset)
-    infer = partial(infer_both, method=model.method_, offset=offset)
+    infer = partial(infer_both, method=model.method_, offset=offset, dispersion=model.dispersion_)
     fit = learn_response_topics(counts, others, samples, folds, infer, model.verbose)
 
     order = np.r_[np.argsort(-fit.prevalence[:first], kind="stable"), first : first + reserved]

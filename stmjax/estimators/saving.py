@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from stmjax.estimators.migrations import migrate
 from stmjax.estimators.state import decode, encode
 from stmjax.io.archive import read_archive, write_archive
 
 FORMAT = "stmjax model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL_FILE = "model.stmjax"
 
 
@@ -58,12 +59,11 @@ def load(path: str | os.PathLike[str]) -> Any:
         If the file is cut off, damaged, not a model, or from a newer version of stmjax.
     """
     file = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
-    content, arrays = read_archive(file, kind=FORMAT, version=FORMAT_VERSION)
+    content, arrays, version = read_archive(file, kind=FORMAT, version=FORMAT_VERSION)
     try:
-        model = decode(content, arrays)
+        model = decode(migrate(content, version), arrays)
     except (
         AttributeError,
-        ImportError,
         LookupError,
         RecursionError,
         TypeError,

@@ -1,12 +1,12 @@
 """An estimator's state as JSON and arrays, and back.
 
-Decoding builds only this package's estimators and records, and the few things listed here. A file
-can name no other class or function, so opening one runs none of its author's code.
+Decoding builds only the classes and functions listed here. A file can name no other, so opening one
+runs none of its author's code.
 """
 
 import dataclasses
 import math
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 import jax
@@ -14,24 +14,40 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer
 
 from stmjax.estimators.text import normalise, split_pairs, split_words
 
-_LAYERS = ("estimators", "pipeline", "kernels", "solvers")
-_VECTORIZERS = {cls.__name__: cls for cls in (CountVectorizer, TfidfTransformer, TfidfVectorizer)}
+CLASSES = {
+    "count vectorizer": "sklearn.feature_extraction.text:CountVectorizer",
+    "tf-idf vectorizer": "sklearn.feature_extraction.text:TfidfVectorizer",
+    "tf-idf transformer": "sklearn.feature_extraction.text:TfidfTransformer",
+    "topic model": "stmjax.estimators.topic_model:TopicModel",
+    "regressor": "stmjax.estimators.regressor:SupervisedTopicRegressor",
+    "classifier": "stmjax.estimators.classifier:SupervisedTopicClassifier",
+    "inverse regression": "stmjax.estimators.inverse:MultinomialInverseRegression",
+    "distributed regression": "stmjax.estimators.distributed:DistributedMultinomialRegression",
+    "embedding": "stmjax.estimators.embedding:PoissonEmbedding",
+    "attributes": "stmjax.estimators.attributes:Attributes",
+    "controls": "stmjax.estimators.controls:Encoding",
+    "response topics": "stmjax.estimators.response_topics:ResponseTopics",
+    "dispersion": "stmjax.kernels.negative_binomial:Dispersion",
+    "regression": "stmjax.pipeline.regression.stage:Regression",
+    "lasso": "stmjax.pipeline.regression.lasso:Lasso",
+    "intervals": "stmjax.pipeline.regression.intervals:Intervals",
+    "slopes": "stmjax.pipeline.regression.intervals:Slopes",
+    "probabilities": "stmjax.pipeline.regression.probabilities:Probabilities",
+    "covariances": "stmjax.pipeline.regression.probabilities:Covariances",
+    "averaged documents": "stmjax.pipeline.regression.probabilities:Documents",
+    "word paths": "stmjax.pipeline.inverse.selection:WordPaths",
+    "word tests": "stmjax.pipeline.inverse.inference:WordTests",
+}
+"""The name that a file gives each class, which never changes, and where the class is now."""
+
+_NAMES = {place: name for name, place in CLASSES.items()}
 _FUNCTIONS: dict[str, Any] = {f.__name__: f for f in (normalise, split_pairs, split_words)}
 _FUNCTIONS["split"] = str.split
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
-
-
-def _is_ours(module: str) -> bool:
-    package, _, rest = module.partition(".")
-    return package == "stmjax" and rest.partition(".")[0] in _LAYERS
-
-
-def _is_record(cls: type) -> bool:
-    return dataclasses.is_dataclass(cls) or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
 
 
 def encode(value: Any, arrays: list[np.ndarray], name: str) -> Any:
@@ -67,15 +83,15 @@ def encode(value: Any, arrays: list[np.ndarray], name: str) -> Any:
         return node("array", number=known[0] if known else len(arrays) - 1)
     if sparse.issparse(value):
         rows = value.tocsr()
-        parts = [rows.data, rows.indices, rows.indptr]
-        return node("sparse", layout=value.format, shape=list(value.shape), parts=parts)
+        pieces = [rows.data, rows.indices, rows.indptr]
+        return node("sparse", layout=value.format, shape=list(value.shape), parts=pieces)
     if isinstance(value, pd.Index):
         return node("index", items=value.to_numpy(), names=list(value.names))
     if isinstance(value, pd.Series):
         return node("series", values=value.to_numpy(), index=value.index, label=value.name)
     if isinstance(value, pd.DataFrame):
-        values = [column.to_numpy() for _, column in value.items()]
-        return node("frame", values=values, index=value.index, columns=value.columns)
+        columns = [column.to_numpy() for _, column in value.items()]
+        return node("frame", values=columns, index=value.index, columns=value.columns)
     if isinstance(value, np.dtype) or (cls is type and issubclass(value, np.number | int | float)):
         return node("dtype", dtype=np.dtype(value).name)
     if isinstance(value, np.random.RandomState):
@@ -84,19 +100,19 @@ def encode(value: Any, arrays: list[np.ndarray], name: str) -> Any:
         if value is function:
             return node("function", function=key)
 
-    where = {"module": cls.__module__, "class": cls.__name__}
-    if cls in _VECTORIZERS.values() or (
-        _is_ours(cls.__module__) and isinstance(value, BaseEstimator)
-    ):
+    known_as = _NAMES.get(f"{cls.__module__}:{cls.__name__}")
+    if known_as and isinstance(value, BaseEstimator):
         params = value.get_params(deep=False)
         state = {key: part for key, part in vars(value).items() if key not in params}
         state.pop("_stop_words_id", None)  # an address in memory
         if "vocabulary_" in state and isinstance(value, CountVectorizer):
             state["vocabulary_"] = {word: int(at) for word, at in state["vocabulary_"].items()}
-        return {"type": "estimator", **where, "params": fields(params), "state": fields(state)}
-    if _is_ours(cls.__module__) and _is_record(cls):
+        parts = {"params": fields(params), "state": fields(state)}
+        return {"type": "estimator", "name": known_as, **parts}
+    if known_as:
         keys = getattr(cls, "_fields", None) or [f.name for f in dataclasses.fields(value)]
-        return {"type": "record", **where, "fields": fields({k: getattr(value, k) for k in keys})}
+        values = fields({key: getattr(value, key) for key in keys})
+        return {"type": "record", "name": known_as, "fields": values}
     raise TypeError(
         f"Cannot save {name}: a saved model holds data only, and this is a {cls.__name__}. For a "
         "tokenizer of your own, apply it first and pass the words joined with spaces."
@@ -104,15 +120,9 @@ def encode(value: Any, arrays: list[np.ndarray], name: str) -> Any:
 
 
 def _find_class(node: dict[str, Any]) -> Any:
-    module, name = node["module"], node["class"]
-    if module.startswith("sklearn.") and name in _VECTORIZERS:
-        return _VECTORIZERS[name]
-    cls = getattr(import_module(module), name) if _is_ours(module) else None
-    if isinstance(cls, type) and _is_ours(cls.__module__):
-        allowed = issubclass(cls, BaseEstimator) if node["type"] == "estimator" else _is_record(cls)
-        if allowed:
-            return cls
-    raise ValueError(f"it names {module}.{name}, which is no part of a model")
+    if node["name"] not in CLASSES:
+        raise ValueError(f"it names {node['name']!r}, which is no part of a model")
+    return resolve_name(CLASSES[node["name"]])
 
 
 def decode(node: Any, arrays: list[np.ndarray]) -> Any:

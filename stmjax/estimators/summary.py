@@ -181,7 +181,7 @@ def interval_cautions(model: Any, target: int) -> list[str]:
     unknown = np.isinf(np.atleast_2d(fit.intervals.std_errors)).any(0)
     unknown[: model.n_components_] &= model.n_components_ > 1
     terms = np.array([*model.get_feature_names_out(), *model.controls_.names])[unknown]
-    row = getattr(model, "decisive_rows_", {}).get(model.target_names_[target])
+    row = model.decisive_rows_.get(model.target_names_[target])
     return [
         *decisive_row_caution(row),
         *open_ended_caution(fit.intervals, classes),

@@ -55,8 +55,8 @@ def check_declared_sizes(archive: zipfile.ZipFile) -> None:
 
 def read_archive(
     path: str | os.PathLike[str], *, kind: str, version: int
-) -> tuple[Any, list[np.ndarray]]:
-    """Read what `write_archive` wrote, refusing a cut-off, damaged, foreign or newer file."""
+) -> tuple[Any, list[np.ndarray], int]:
+    """A file's content, arrays and version. Refuses a cut-off, damaged, foreign or newer one."""
     with open(path, "rb") as file:
         start = file.read(30 + len(MANIFEST))
     foreign = f"{path} is not a {kind} file."
@@ -72,7 +72,7 @@ def read_archive(
             is_ours = isinstance(manifest, dict) and manifest.get("format") == kind
             if is_ours and manifest["version"] <= version:
                 arrays = [_read_array(archive, number) for number in range(manifest["n_arrays"])]
-                return manifest["content"], arrays
+                return manifest["content"], arrays, manifest["version"]
     except (
         zipfile.BadZipFile,
         zlib.error,

@@ -117,7 +117,7 @@ def survey_dispersion(
 
 
 def tune_dispersion(shared: Shared, profile: Profile, n_sweeps: ArrayLike) -> Shared:
-    """Take the dispersion that a survey supports. Later surveys are averaged, to cut their noise."""
+    """Take the dispersion that a survey supports. Later ones are averaged, to cut their noise."""
     dispersion = shared.dispersion
     found = fit_overdispersion(profile, dispersion.frequencies)
     by_word = jnp.where(jnp.greater(n_sweeps, WINDOW), jnp.sqrt(found * dispersion.by_word), found)

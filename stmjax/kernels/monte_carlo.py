@@ -1,6 +1,5 @@
 """The uncertainty that a chain's draws show, and the error that its finite length leaves."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -57,6 +56,7 @@ def monte_carlo_error(
 
     Examples
     --------
+    >>> import jax
     >>> x = jax.random.normal(jax.random.key(0), (500, 3))
     >>> draws = x + 0.3 * jax.random.normal(jax.random.key(1), (100, 500, 3))
     >>> drifting = draws + jnp.linspace(0, 0.5, 100)[:, None, None] * x[:, ::-1]

@@ -17,7 +17,7 @@ from stmjax.pipeline.devices import fingerprint, from_leader, is_leader
 INTERVAL = 30.0
 """Seconds between saves; longer if saving would take over a twentieth of the time."""
 
-_FORMAT: dict[str, Any] = {"kind": "stmjax checkpoint", "version": 1}
+_FORMAT: dict[str, Any] = {"kind": "stmjax checkpoint", "version": 2}
 _to_remove: ContextVar[list[Path] | None] = ContextVar("checkpoints", default=None)
 
 
@@ -54,11 +54,11 @@ class Checkpoint:
             paths.append(self.path)
         if found is None:
             return
-        content, arrays = found
-        if content["fit"] != self.fingerprint:
+        content, arrays, version = found
+        if content["fit"] != self.fingerprint or version != _FORMAT["version"]:
             raise ValueError(
-                f"The checkpoint {path} is from a fit with other data or settings. Delete it, or "
-                "give another path."
+                f"The checkpoint {path} is from a fit with other data or settings, or by another "
+                "version of stmjax. Delete it, or give another path."
             )
         self.stages = {name: arrays[start:stop] for name, start, stop in content["stages"]}
 

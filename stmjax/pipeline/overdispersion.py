@@ -53,7 +53,7 @@ def find_common_words(counts: Matrix, start: Refined) -> np.ndarray:
     """The words whose noise is multiplicative: as many of the commonest as is likeliest."""
     n_documents, n_words = counts.shape
     present = sum(np.bincount(block.indices, minlength=n_words) for _, block in blocks(counts))
-    n_candidates = int((present > _COMMON * n_documents).sum())
+    n_candidates = int(np.count_nonzero(present > _COMMON * n_documents))
     words = np.argsort(-present, kind="stable")[: -(-n_candidates // _BLOCK) * _BLOCK]
     if not len(words):
         return words.astype(np.int32)

@@ -216,18 +216,20 @@ def plot_predictions(
 
 
 def plot_convergence(model: Any, ax: Axes | None = None) -> Axes:
-    """The log-likelihood per token by sweep: it levels off, or for the sampler it stays level."""
+    """The log-likelihood per token by sweep: it levels off, or stays level in each chain."""
     require(model, "history_", "a model with topics")
     history = np.asarray(model.history_)
     if not len(history):
         raise ValueError(f'method="{model.method_}" has no sweeps, so there is nothing to plot.')
     (panel,) = panels(ax, 1, SIZE)
-    panel.plot(1 + np.arange(len(history)), history, color=RISING, linewidth=0.9)
+    chains = history.reshape(max(model.n_chains_, 1), -1).T
+    opacity = chains.shape[1] ** -0.5
+    panel.plot(1 + np.arange(len(chains)), chains, color=RISING, linewidth=0.9, alpha=opacity)
     verdict = "Settled" if model.converged_ else "Not settled"
     if model.mixing_ is not None:
         verdict += f", R-hat {model.mixing_:.2f}"
         # The start is far off, and would flatten the part that shows whether the chain drifts.
-        late = history[len(history) // 10 :]
+        late = chains[len(chains) // 10 :]
         if margin := 0.5 * np.ptp(late):
             panel.set_ylim(late.min() - margin, late.max() + margin)
     panel.set_title(verdict, fontsize="medium")

@@ -186,7 +186,7 @@ def _figures(model: Any, level: float, has_intervals: bool) -> tuple[list[Any], 
         caption = "The fit, sweep by sweep. " + (
             "It should level off."
             if model.mixing_ is None
-            else "The draws come from its second half, which should show no trend."
+            else "A line is a chain. The draws come from its second half."
         )
         checks.append(figure("convergence", caption, partial(diagnostics.plot_convergence, model)))
     if hasattr(model, "search_"):

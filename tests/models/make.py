@@ -29,7 +29,7 @@ def main():
             [texts, {"critic": ["Wu", "Renée"]}],
         ),
         "classifier": (
-            stmjax.SupervisedTopicClassifier(3, method="mle").fit(documents, liked),
+            stmjax.SupervisedTopicClassifier(3).fit(documents, liked),
             "predict_proba",
             [texts],
         ),
@@ -46,6 +46,7 @@ def main():
         "embedding": (stmjax.PoissonEmbedding(2).fit(documents), "transform", [texts]),
     }
     folder, expected = Path(__file__).parent / f"format-{FORMAT_VERSION}", {}
+    folder.mkdir(exist_ok=True)
     for name, (model, method, arguments) in cases.items():
         model.save(folder / f"{name}.stmjax")
         result = getattr(model, method)(*arguments).tolist()

@@ -1,0 +1,54 @@
+"""Bring the manifest of a model in an earlier format up to the present one."""
+
+from typing import Any
+
+_NAMES_IN_2 = {
+    "CountVectorizer": "count vectorizer",
+    "TfidfVectorizer": "tf-idf vectorizer",
+    "TfidfTransformer": "tf-idf transformer",
+    "TopicModel": "topic model",
+    "SupervisedTopicRegressor": "regressor",
+    "SupervisedTopicClassifier": "classifier",
+    "MultinomialInverseRegression": "inverse regression",
+    "DistributedMultinomialRegression": "distributed regression",
+    "PoissonEmbedding": "embedding",
+    "Attributes": "attributes",
+    "Encoding": "controls",
+    "ResponseTopics": "response topics",
+    "Regression": "regression",
+    "Lasso": "lasso",
+    "Intervals": "intervals",
+    "WordPaths": "word paths",
+    "WordTests": "word tests",
+}
+
+
+def _from_1(node: Any) -> Any:
+    """Format 1 named classes by their modules, ran one chain, and took counts as multinomial."""
+    if isinstance(node, list):
+        return [_from_1(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: _from_1(part) for key, part in node.items()}
+    if node.get("type") in ("estimator", "record") and "module" in node:
+        del node["module"]
+        old_name = node.pop("class")
+        node["name"] = _NAMES_IN_2.get(old_name, old_name)
+        if node["name"] in ("topic model", "regressor", "classifier"):
+            state = node["state"]
+            n_chains = int(state["mixing_"] is not None)
+            state |= {"n_chains_": n_chains, "dispersion_": None, "overdispersion_": None}
+            if "regressions_" in state:
+                state["decisive_rows_"] = {"type": "dict", "keys": [], "values": []}
+    return node
+
+
+_STEPS = {1: _from_1}
+
+
+def migrate(content: Any, version: int) -> Any:
+    """The content as the present format would hold it."""
+    for earlier, step in _STEPS.items():
+        if version <= earlier:
+            content = step(content)
+    return content
