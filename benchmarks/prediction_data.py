@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from studies import DOCS, replace_table
 
 from stmjax.estimators import topic_model
-from stmjax.estimators.text import fit_vectorizer
+from stmjax.inputs.text import fit_vectorizer
 
 CORPORA = ["movie_reviews", "we8there", "poliblog5k", "bbc_news"]
 

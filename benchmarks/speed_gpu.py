@@ -26,7 +26,7 @@ def our_hot_loop(name, tile):
     import jax
 
     from stmjax import kernels
-    from stmjax.pipeline import packing
+    from stmjax.runtime import packing
 
     packing.tile_size = lambda: tile
     data = load(name)

@@ -7,7 +7,7 @@ from typing import Any
 _SUBMODULES = ("datasets", "io", "kernels", "report", "solvers")
 _HOMES = {
     "CountTable": "io.count_table",
-    "DataWarning": "estimators.documents",
+    "DataWarning": "inputs.documents",
     "DistributedMultinomialRegression": "estimators",
     "MultinomialInverseRegression": "estimators",
     "PoissonEmbedding": "estimators",
@@ -15,7 +15,7 @@ _HOMES = {
     "SupervisedTopicRegressor": "estimators",
     "TopicModel": "estimators",
     "load": "estimators.saving",
-    "pack_corpus": "pipeline.packing",
+    "pack_corpus": "runtime.packing",
 }
 
 __all__ = [*_HOMES, *_SUBMODULES]

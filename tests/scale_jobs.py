@@ -10,7 +10,7 @@ import numpy as np
 
 import stmjax
 from stmjax.datasets import make_corpus
-from stmjax.pipeline import checkpoint
+from stmjax.runtime import checkpoint
 
 
 def simulate():
@@ -41,7 +41,7 @@ def fit_all(device):
 
 
 def devices(folder):
-    from stmjax.pipeline.shards import Shards
+    from stmjax.runtime.shards import Shards
 
     used, sweep = set(), Shards.sweep
 

@@ -12,8 +12,9 @@ from scipy import sparse
 import stmjax
 from stmjax import kernels
 from stmjax.datasets import make_corpus
-from stmjax.pipeline import covariates, packing
+from stmjax.pipeline import covariates
 from stmjax.pipeline.anchors import start_topics
+from stmjax.runtime import packing
 
 
 @pytest.fixture(scope="module")

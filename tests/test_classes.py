@@ -12,9 +12,9 @@ from scipy import special
 
 import stmjax
 from stmjax import report
-from stmjax.kernels.classes import marginal_effects, mean_slopes, probability_changes
-from stmjax.kernels.families import BINOMIAL, MULTINOMIAL
-from stmjax.kernels.ratios import fieller_interval
+from stmjax.kernels.regression.classes import marginal_effects, mean_slopes, probability_changes
+from stmjax.kernels.regression.families import BINOMIAL, MULTINOMIAL
+from stmjax.kernels.regression.ratios import fieller_interval
 from stmjax.pipeline.regression import fit_intervals
 from stmjax.pipeline.regression.contrasts import adjust_topics
 

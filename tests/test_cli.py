@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import stmjax
 from stmjax.cli import run
 from stmjax.datasets import make_demo_reviews
-from stmjax.estimators.text import fit_vectorizer
+from stmjax.inputs.text import fit_vectorizer
 
 RNG = np.random.default_rng(0)
 REVIEWS = make_demo_reviews(240).table.assign(

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
 from stmjax import kernels
-from stmjax.pipeline.compiling import quick_jit
+from stmjax.runtime.compiling import quick_jit
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from stmjax.kernels import likelihood_gradient
-from stmjax.pipeline import compiling
-from stmjax.pipeline.packing import on_cpu, pack_both_ways
-from stmjax.pipeline.parallel import parallel_sum
+from stmjax.runtime import compiling
+from stmjax.runtime.packing import on_cpu, pack_both_ways
+from stmjax.runtime.parallel import parallel_sum
 
 MAPS = Path("/proc/self/maps")
 

@@ -7,8 +7,8 @@ from numpy.testing import assert_array_equal
 
 from stmjax.cli import run
 from stmjax.datasets import make_demo_reviews
-from stmjax.estimators.sharding import shard_texts, shard_vectorizer
-from stmjax.estimators.text import fit_vectorizer
+from stmjax.inputs.sharding import shard_texts, shard_vectorizer
+from stmjax.inputs.text import fit_vectorizer
 from stmjax.io import CountShards, read_dataset, write_shards
 
 REVIEWS = make_demo_reviews(120).table

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg, optimize, special
 
 from stmjax import kernels
-from stmjax.pipeline.compiling import quick_jit
+from stmjax.runtime.compiling import quick_jit
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -10,9 +10,9 @@ from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
 from stmjax import kernels, pack_corpus, solvers
-from stmjax.kernels.correction import corrected_covariates, log_covariates
-from stmjax.kernels.proportions import fit_proportions, proportion_covariance
-from stmjax.pipeline.compiling import quick_jit
+from stmjax.kernels.topics.covariates import corrected_covariates, log_covariates
+from stmjax.kernels.topics.proportions import fit_proportions, proportion_covariance
+from stmjax.runtime.compiling import quick_jit
 from stmjax.solvers.implicit import _generalised_inverse
 
 pytestmark = pytest.mark.usefixtures("x64")

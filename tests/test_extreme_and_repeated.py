@@ -13,13 +13,13 @@ from scipy import sparse, special, stats
 import stmjax
 from stmjax import report
 from stmjax.cli.responses import _suggest_poisson
-from stmjax.kernels.families import POISSON, Family, saturated_loss
-from stmjax.kernels.repeats import log_match_chance
+from stmjax.kernels.regression.families import POISSON, Family, saturated_loss
+from stmjax.kernels.regression.repeats import log_match_chance
 from stmjax.pipeline.regression import fit_intervals, make_sample
 from stmjax.pipeline.regression.contrasts import adjust_topics
 from stmjax.pipeline.regression.lasso import assign_folds
 from stmjax.pipeline.regression.repeats import find_originals
-from stmjax.pipeline.streaming import StreamedCounts
+from stmjax.runtime.streaming import StreamedCounts
 
 N, K = 300, 6
 CORPUS = stmjax.datasets.make_corpus(N, 200, 4, random_state=0)

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 from stmjax import kernels
-from stmjax.kernels.families import get_family
-from stmjax.pipeline.compiling import quick_jit
+from stmjax.kernels.regression.families import get_family
+from stmjax.runtime.compiling import quick_jit
 
 pytestmark = pytest.mark.usefixtures("x64")
 

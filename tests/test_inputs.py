@@ -24,8 +24,8 @@ from stmjax import (
     TopicModel,
 )
 from stmjax.datasets import make_demo_reviews
-from stmjax.estimators.controls import fit_controls
-from stmjax.estimators.text import fit_vectorizer
+from stmjax.inputs.controls import fit_controls
+from stmjax.inputs.text import fit_vectorizer
 
 REVIEWS = make_demo_reviews(240).table
 TEXTS, RATING = REVIEWS.text, REVIEWS.rating

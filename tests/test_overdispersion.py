@@ -6,7 +6,8 @@ from scipy import optimize, sparse, stats
 
 import stmjax
 from stmjax.datasets import add_overdispersion, make_corpus
-from stmjax.kernels.negative_binomial import (
+from stmjax.kernels.sampler.overdispersion import fit_overdispersion, profile_dispersion
+from stmjax.kernels.topics.negative_binomial import (
     Dispersion,
     SplitCounts,
     disperse_topics,
@@ -14,7 +15,6 @@ from stmjax.kernels.negative_binomial import (
     levels,
     word_gradient,
 )
-from stmjax.kernels.overdispersion import fit_overdispersion, profile_dispersion
 from stmjax.pipeline.covariates import draw_covariates, infer_both
 from stmjax.pipeline.regression import fit_intervals
 from stmjax.pipeline.topics import fit_topics

@@ -23,7 +23,7 @@ import stmjax
 from stmjax import report
 from stmjax.cli import run
 from stmjax.datasets import make_demo_reviews
-from stmjax.estimators.text import fit_vectorizer
+from stmjax.inputs.text import fit_vectorizer
 from stmjax.report.parts import excerpt
 
 RNG = np.random.default_rng(0)

@@ -8,12 +8,12 @@ from scipy.linalg import block_diag
 
 from stmjax import SupervisedTopicRegressor, kernels
 from stmjax.datasets import make_corpus, make_paper_corpus
-from stmjax.kernels import sampler
-from stmjax.kernels.chain import start_chain
-from stmjax.kernels.negative_binomial import Dispersion, Gradient, SplitCounts
-from stmjax.kernels.noise import normal_by_row
-from stmjax.kernels.prior import Prior, log_weights, to_proportions
-from stmjax.kernels.word_prior import split_prior
+from stmjax.kernels.sampler import moves as sampler
+from stmjax.kernels.sampler.chain import start_chain
+from stmjax.kernels.sampler.noise import normal_by_row
+from stmjax.kernels.sampler.prior import Prior, log_weights, to_proportions
+from stmjax.kernels.sampler.word_prior import split_prior
+from stmjax.kernels.topics.negative_binomial import Dispersion, Gradient, SplitCounts
 from stmjax.pipeline import sampling
 from stmjax.pipeline.covariates import draw_covariates
 from stmjax.pipeline.regression import fit_intervals

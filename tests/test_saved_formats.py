@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import stmjax
 from stmjax.estimators.saving import FORMAT_VERSION
-from stmjax.estimators.state import CLASSES
+from stmjax.saving.state import CLASSES
 
 MODELS = Path(__file__).parent / "models"
 

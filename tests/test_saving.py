@@ -16,8 +16,8 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
 import stmjax
 from stmjax.datasets import make_demo_reviews
-from stmjax.estimators.state import decode, encode
-from stmjax.estimators.text import fit_vectorizer
+from stmjax.inputs.text import fit_vectorizer
+from stmjax.saving.state import decode, encode
 
 REVIEWS = make_demo_reviews(240).table.assign(
     critic=["Renée", "Smith"] * 120,

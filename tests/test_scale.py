@@ -18,7 +18,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import stmjax
 from stmjax.cli import run
 from stmjax.io import write_shards
-from stmjax.pipeline import checkpoint, refinement, sampling
+from stmjax.pipeline import refinement, sampling
+from stmjax.runtime import checkpoint
 
 JOBS = str(Path(__file__).with_name("scale_jobs.py"))
 jobs = SimpleNamespace(**runpy.run_path(JOBS))

@@ -9,7 +9,7 @@ from sklearn.metrics import mean_poisson_deviance
 
 import stmjax
 from stmjax.datasets import make_corpus
-from stmjax.kernels.completion import fit_and_fold_in
+from stmjax.kernels.topics.completion import fit_and_fold_in
 from stmjax.pipeline import search
 from stmjax.pipeline.regression import make_sample
 

@@ -11,8 +11,8 @@ from scipy.optimize import linear_sum_assignment
 
 import stmjax
 from stmjax.kernels.monte_carlo import monte_carlo_error, topic_error
-from stmjax.kernels.negative_binomial import Dispersion
-from stmjax.kernels.prior import Prior
+from stmjax.kernels.sampler.prior import Prior
+from stmjax.kernels.topics.negative_binomial import Dispersion
 from stmjax.pipeline.pooling import Pool
 from stmjax.pipeline.regression import fit_intervals
 

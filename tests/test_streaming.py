@@ -12,7 +12,8 @@ import stmjax
 from stmjax.cli import run
 from stmjax.datasets import make_corpus
 from stmjax.io import CountShards, write_shards
-from stmjax.pipeline import anchors, shards, streaming
+from stmjax.pipeline import anchors
+from stmjax.runtime import shards, streaming
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::stmjax.DataWarning", "ignore::sklearn.exceptions.ConvergenceWarning"
@@ -118,7 +119,7 @@ def test_the_memory_of_a_streamed_fit_is_a_fraction_of_the_corpus(tmp_path, monk
     monkeypatch.setattr(anchors, "_MAX_NON_ZEROS", 8 * block.nnz)
     monkeypatch.setattr(anchors, "_GRAM_WORDS", 200)
     monkeypatch.setattr(shards, "_LARGEST", 2 * block.nnz)
-    monkeypatch.setattr("stmjax.pipeline.parallel.cpu_count", lambda: 2)
+    monkeypatch.setattr("stmjax.runtime.parallel.cpu_count", lambda: 2)
     model = stmjax.TopicModel(4, method="mle", max_iter=2)
     tracemalloc.start()
     try:

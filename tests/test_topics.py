@@ -7,9 +7,10 @@ from sklearn.decomposition import NMF
 
 from stmjax import kernels, pack_corpus
 from stmjax.datasets import make_corpus, make_paper_corpus
-from stmjax.pipeline import anchors, checkpoint, refinement
+from stmjax.pipeline import anchors, refinement
 from stmjax.pipeline.anchors import embed, find_groups
 from stmjax.pipeline.topics import fit_topics
+from stmjax.runtime import checkpoint
 
 
 @pytest.fixture(scope="module")

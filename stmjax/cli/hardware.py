@@ -59,8 +59,8 @@ def _join_processes(hardware: Hardware) -> bool:
 @contextmanager
 def running_on(hardware: Hardware) -> Iterator[None]:
     """Run a command's work. Of several processes, only the first prints results."""
-    from stmjax.pipeline.checkpoint import removing_checkpoints
-    from stmjax.pipeline.devices import is_leader, use_devices
+    from stmjax.runtime.checkpoint import removing_checkpoints
+    from stmjax.runtime.devices import is_leader, use_devices
 
     with ExitStack() as stack:
         stack.enter_context(use_devices("all" if _join_processes(hardware) else hardware.device))

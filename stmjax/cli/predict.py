@@ -31,7 +31,7 @@ def predict(
     from stmjax.cli.results import refuse_overwriting, unused_path
     from stmjax.estimators.saving import MODEL_FILE, load
     from stmjax.io.export import write_csv
-    from stmjax.pipeline.devices import from_leader
+    from stmjax.runtime.devices import from_leader
 
     out = out or unused_path("predictions.csv")
     inputs = (source.data, source.labels, source.vocabulary, model, model / MODEL_FILE)

@@ -12,7 +12,7 @@ from stmjax.cli.options import Source
 from stmjax.cli.reading import read_source
 from stmjax.cli.results import document_table
 from stmjax.estimators import SupervisedTopicClassifier, SupervisedTopicRegressor
-from stmjax.estimators.documents import DataWarning
+from stmjax.inputs.documents import DataWarning
 from stmjax.io import CountShards, CountTable, Dataset
 from stmjax.io.cells import fold
 from stmjax.io.matrices import BARE, NAMED

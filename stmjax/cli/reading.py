@@ -9,7 +9,7 @@ import pandas as pd
 
 from stmjax.cli.console import say
 from stmjax.cli.options import Parsing, Source, Words
-from stmjax.estimators.text import STOP_WORDS, choose_words, fit_vectorizer
+from stmjax.inputs.text import STOP_WORDS, choose_words, fit_vectorizer
 from stmjax.io import CountShards, CountTable, Dataset, FileOptions, read_dataset
 from stmjax.io.cells import fold
 from stmjax.io.matrices import read_names

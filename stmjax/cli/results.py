@@ -13,7 +13,7 @@ from stmjax.cli.options import Source
 from stmjax.estimators.saving import MODEL_FILE
 from stmjax.io import Dataset
 from stmjax.io.atomic import atomic_folder
-from stmjax.pipeline.devices import from_leader, is_leader
+from stmjax.runtime.devices import from_leader, is_leader
 
 RESULT_FILES = (
     MODEL_FILE,

@@ -25,12 +25,12 @@ def shard(
     """
     from stmjax.cli.reading import file_options, vocabulary_settings
     from stmjax.cli.results import unused_path
-    from stmjax.estimators.sharding import shard_texts
+    from stmjax.inputs.sharding import shard_texts
     from stmjax.io.atomic import atomic_folder
     from stmjax.io.shard_columns import set_columns_aside
     from stmjax.io.shards import CountShards, earlier_files
     from stmjax.io.tables import stream_table
-    from stmjax.pipeline.progress import progress
+    from stmjax.runtime.progress import progress
 
     out, settings = out or unused_path("shards"), vocabulary_settings(words)
     pieces = stream_table(data, [text], file_options(parsing), max_cells=2048)

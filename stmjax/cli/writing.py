@@ -6,11 +6,11 @@ from typing import Any
 
 from stmjax.cli.options import Source, Words
 from stmjax.estimators.saving import MODEL_FILE
-from stmjax.estimators.summary import Summary
 from stmjax.io import Dataset
 from stmjax.io.export import write_csv
 from stmjax.report import write_report, write_table
 from stmjax.report.exports import WORDS_IN_PRINT
+from stmjax.results.summary import Summary
 
 REPORT_FILE = "report.html"
 WORDS_PER_TOPIC = 50

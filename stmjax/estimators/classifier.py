@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
-from stmjax.estimators.columns import check_alignment, read_labels, read_weights
 from stmjax.estimators.supervised import SupervisedTopicModel
-from stmjax.kernels.families import BINOMIAL, MULTINOMIAL, Family
+from stmjax.inputs.columns import check_alignment, read_labels, read_weights
+from stmjax.kernels.regression.families import BINOMIAL, MULTINOMIAL, Family
 
 MAX_CLASSES = 100
 

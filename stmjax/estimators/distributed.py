@@ -11,12 +11,12 @@ from scipy.special import log_softmax
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from stmjax.estimators.attributes import ROLE
-from stmjax.estimators.columns import as_frame, check_alignment, read_labels, refuse_rows
-from stmjax.estimators.documents import DataWarning, are_whole, as_counts, as_shards
 from stmjax.estimators.word_regression import WordRegression
+from stmjax.inputs.attributes import ROLE
+from stmjax.inputs.columns import as_frame, check_alignment, read_labels, refuse_rows
+from stmjax.inputs.documents import DataWarning, are_whole, as_counts, as_shards
 from stmjax.io.memory import require_memory
-from stmjax.pipeline.streaming import select
+from stmjax.runtime.streaming import select
 
 _CELLS_AT_ONCE = 1 << 22
 

@@ -7,9 +7,12 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from stmjax.estimators.explanation import explain
 from stmjax.estimators.reading import Topic
-from stmjax.estimators.summary import (
+from stmjax.kernels.topics.covariates import log_covariates
+from stmjax.pipeline.regression import Intervals
+from stmjax.pipeline.regression.contrasts import adjust_topics, combine
+from stmjax.results.explanation import explain
+from stmjax.results.summary import (
     PROBABILITY_COLUMNS,
     Summary,
     class_names,
@@ -17,9 +20,6 @@ from stmjax.estimators.summary import (
     probability_figures,
     round_together,
 )
-from stmjax.kernels.correction import log_covariates
-from stmjax.pipeline.regression import Intervals
-from stmjax.pipeline.regression.contrasts import adjust_topics, combine
 
 
 def _figures(intervals: Intervals, level: float) -> dict[str, np.ndarray]:

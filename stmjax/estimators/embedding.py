@@ -13,12 +13,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from stmjax.estimators.documents import DocumentsMixin, as_texts
+from stmjax.estimators.documents import DocumentsMixin
 from stmjax.estimators.saving import SaveMixin
+from stmjax.inputs.documents import as_texts
 from stmjax.io.memory import require_memory
-from stmjax.pipeline.devices import use_devices
 from stmjax.pipeline.embedding import count_windows, embed
-from stmjax.pipeline.streaming import in_memory
+from stmjax.runtime.devices import use_devices
+from stmjax.runtime.streaming import in_memory
 
 
 class PoissonEmbedding(

@@ -8,7 +8,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from stmjax.estimators.attributes import Attributes
+from stmjax.inputs.attributes import Attributes
 
 
 def score_forward(

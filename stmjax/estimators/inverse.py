@@ -13,14 +13,14 @@ from sklearn.model_selection import GroupKFold, KFold, check_cv
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from stmjax.estimators.columns import as_frame, check_alignment, read_groups
 from stmjax.estimators.documents import DocumentsMixin
 from stmjax.estimators.forward import score_forward
 from stmjax.estimators.word_regression import WordRegression
-from stmjax.pipeline.devices import from_leader, use_devices
+from stmjax.inputs.columns import as_frame, check_alignment, read_groups
 from stmjax.pipeline.inverse import fit_inverse
-from stmjax.pipeline.progress import progress
-from stmjax.pipeline.streaming import take
+from stmjax.runtime.devices import from_leader, use_devices
+from stmjax.runtime.progress import progress
+from stmjax.runtime.streaming import take
 
 
 def _project(counts: sparse.csr_array, coef: np.ndarray) -> np.ndarray:

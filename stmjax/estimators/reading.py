@@ -11,11 +11,11 @@ import pandas as pd
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from stmjax.estimators.documents import DataWarning, as_texts
+from stmjax.inputs.documents import DataWarning, as_texts
 from stmjax.pipeline import quality
-from stmjax.pipeline.progress import progress
-from stmjax.pipeline.streaming import select
 from stmjax.pipeline.topics import fit_topics
+from stmjax.runtime.progress import progress
+from stmjax.runtime.streaming import select
 
 Topic = int | str
 """A topic's number, its name, or its default name such as `"topic3"`."""

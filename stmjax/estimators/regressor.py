@@ -9,9 +9,9 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
-from stmjax.estimators.columns import check_alignment, read_exposure, read_response, read_weights
 from stmjax.estimators.supervised import SupervisedTopicModel
-from stmjax.kernels.families import FAMILIES, POISSON, Family, get_family
+from stmjax.inputs.columns import check_alignment, read_exposure, read_response, read_weights
+from stmjax.kernels.regression.families import FAMILIES, POISSON, Family, get_family
 
 
 class SupervisedTopicRegressor(RegressorMixin, SupervisedTopicModel):

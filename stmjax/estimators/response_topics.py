@@ -87,14 +87,3 @@ def fit_with_response_topics(
         interval_samples=[keep_rows(sample, held_out) for sample in samples],
         **model._regression_settings(),
     )
-
-
-def describe_response_topics(model: Any) -> str:
-    """What the intervals of such a model are about."""
-    found = model.response_topics_
-    names = ", ".join(f"{model.topic_names_[row]} ({what})" for row, what in found.meanings.items())
-    return (
-        f"Response topics: {names}. They were learnt from the responses of {found.shaping.sum():,} "
-        f"documents, and all intervals come from the other {found.held_out.sum():,}. Intervals are "
-        "for the effect of the estimated proportions of these topics, taken as fixed."
-    )

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from stmjax.estimators.migrations import migrate
-from stmjax.estimators.state import decode, encode
 from stmjax.io.archive import read_archive, write_archive
+from stmjax.saving.migrations import migrate
+from stmjax.saving.state import decode, encode
 
 FORMAT = "stmjax model"
 FORMAT_VERSION = 2

@@ -11,20 +11,19 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from stmjax.estimators.columns import (
+from stmjax.estimators.effects import EffectsMixin
+from stmjax.estimators.response_topics import ResponseTopics, fit_with_response_topics
+from stmjax.estimators.topic_model import BaseTopicModel
+from stmjax.inputs.columns import (
     as_frame,
     check_alignment,
     read_exposure,
     read_groups,
     read_weights,
 )
-from stmjax.estimators.controls import check_independent, fit_controls
-from stmjax.estimators.documents import DataWarning
-from stmjax.estimators.effects import EffectsMixin
-from stmjax.estimators.response_topics import ResponseTopics, fit_with_response_topics
-from stmjax.estimators.summary import Summary, interval_cautions, summarise_regressions
-from stmjax.estimators.topic_model import BaseTopicModel
-from stmjax.kernels.families import Family
+from stmjax.inputs.controls import check_independent, fit_controls
+from stmjax.inputs.documents import DataWarning
+from stmjax.kernels.regression.families import Family
 from stmjax.pipeline.covariates import draw_covariates
 from stmjax.pipeline.regression import (
     Covariate,
@@ -36,6 +35,7 @@ from stmjax.pipeline.regression import (
 )
 from stmjax.pipeline.regression.repeats import find_originals
 from stmjax.pipeline.topics import TopicFit
+from stmjax.results.summary import Summary, interval_cautions, summarise_regressions
 
 
 class NoIntervalsError(ValueError, AttributeError):

@@ -19,13 +19,13 @@ from stmjax.estimators.choosing import read_candidates, search_table
 from stmjax.estimators.documents import DocumentsMixin
 from stmjax.estimators.reading import ReadingMixin
 from stmjax.estimators.saving import SaveMixin
-from stmjax.estimators.summary import Summary, summarise_topics
-from stmjax.pipeline.checkpoint import removing_checkpoints
 from stmjax.pipeline.covariates import infer_both
-from stmjax.pipeline.devices import from_leader, use_devices
 from stmjax.pipeline.regression import Sample
-from stmjax.pipeline.streaming import blocks
 from stmjax.pipeline.topics import METHODS, TopicFit, fit_topics
+from stmjax.results.summary import Summary, summarise_topics
+from stmjax.runtime.checkpoint import removing_checkpoints
+from stmjax.runtime.devices import from_leader, use_devices
+from stmjax.runtime.streaming import blocks
 
 _ENTRIES_AT_ONCE = 50_000
 

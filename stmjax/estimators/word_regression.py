@@ -13,14 +13,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from stmjax.estimators.attributes import fit_attributes
-from stmjax.estimators.columns import as_frame, read_groups
 from stmjax.estimators.saving import SaveMixin
-from stmjax.estimators.word_table import WordTable, summarise_words, tabulate_words
+from stmjax.inputs.attributes import fit_attributes
+from stmjax.inputs.columns import as_frame, read_groups
 from stmjax.io.memory import require_memory
-from stmjax.pipeline.devices import use_devices
 from stmjax.pipeline.inverse import Settings, WordFits, assess_words, fit_inverse
-from stmjax.pipeline.streaming import select
+from stmjax.results.word_table import WordTable, summarise_words, tabulate_words
+from stmjax.runtime.devices import use_devices
+from stmjax.runtime.streaming import select
 
 _CHOICES = {
     "criterion": ("aicc", "aic", "bic"),

@@ -13,7 +13,7 @@ from stmjax.io.atomic import atomic_folder
 from stmjax.io.matrices import read_bare
 from stmjax.io.memory import require_memory
 
-FORMAT, FORMAT_VERSION = "stmjax shards", 1
+FORMAT, FORMAT_VERSION = "stmjax shards", 2  # in step with saved models, for the vectoriser
 MANIFEST = "shards.json"
 
 
@@ -63,6 +63,7 @@ class CountShards(Sequence[sparse.csr_array]):
             self.words = np.array(manifest["words"], object)
             self.word_counts = np.array(manifest["word_counts"], np.float64)
             self.whole, self.vectorizer_state = manifest["whole"], manifest["vectorizer"]
+            self.version: int = manifest["version"]
         except (KeyError, OverflowError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is damaged, or from a newer stmjax: {error}.") from error
         self.starts, self.block_nnz = np.append(0, np.cumsum(sizes[:, 0])), sizes[:, 1]

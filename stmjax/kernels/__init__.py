@@ -1,21 +1,35 @@
 """Pure statistical kernels."""
 
-from stmjax.kernels.anchors import embed_words, find_anchors, locate_words, topics_from_corners
-from stmjax.kernels.chain import sample_posterior, split_rhat
-from stmjax.kernels.clime import solve_clime
 from stmjax.kernels.corpus import Corpus, likelihood_gradient
-from stmjax.kernels.correction import corrected_covariates, drop_uncertain_topics, log_covariates
-from stmjax.kernels.debias import Debiased, debias, debias_fully
-from stmjax.kernels.dispersion import fit_dispersion
-from stmjax.kernels.embedding import Embedding, embedding_loss, fit_embedding, start_embedding
-from stmjax.kernels.families import Family
-from stmjax.kernels.glm import GLMParams, cross_validate_glm, fit_glm, fit_glm_path
-from stmjax.kernels.inverse import LoadingPaths, Loadings, fit_loading_paths, fit_loadings
+from stmjax.kernels.inverse.dispersion import fit_dispersion
+from stmjax.kernels.inverse.embedding import (
+    Embedding,
+    embedding_loss,
+    fit_embedding,
+    start_embedding,
+)
+from stmjax.kernels.inverse.loadings import LoadingPaths, Loadings, fit_loading_paths, fit_loadings
+from stmjax.kernels.inverse.words import OverdispersedWords, PoissonWords, poisson_words
 from stmjax.kernels.monte_carlo import monte_carlo_error
-from stmjax.kernels.proportions import fit_proportions, proportion_covariance
-from stmjax.kernels.topics import fit_topics_by_word, refine_topics
-from stmjax.kernels.tuning import TunedTopics, tune_topics
-from stmjax.kernels.words import OverdispersedWords, PoissonWords, poisson_words
+from stmjax.kernels.regression.clime import solve_clime
+from stmjax.kernels.regression.debias import Debiased, debias, debias_fully
+from stmjax.kernels.regression.families import Family
+from stmjax.kernels.regression.glm import GLMParams, cross_validate_glm, fit_glm, fit_glm_path
+from stmjax.kernels.sampler.chain import sample_posterior, split_rhat
+from stmjax.kernels.topics.anchors import (
+    embed_words,
+    find_anchors,
+    locate_words,
+    topics_from_corners,
+)
+from stmjax.kernels.topics.covariates import (
+    corrected_covariates,
+    drop_uncertain_topics,
+    log_covariates,
+)
+from stmjax.kernels.topics.em import fit_topics_by_word, refine_topics
+from stmjax.kernels.topics.proportions import fit_proportions, proportion_covariance
+from stmjax.kernels.topics.tuning import TunedTopics, tune_topics
 
 __all__ = [
     "Corpus",

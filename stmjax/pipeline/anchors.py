@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from stmjax.kernels import anchors
-from stmjax.kernels.anchors import WordSpace
-from stmjax.pipeline.parallel import one_blas_thread, parallel_sum
-from stmjax.pipeline.streaming import Matrix, in_memory
+from stmjax.kernels.topics import anchors
+from stmjax.kernels.topics.anchors import WordSpace
+from stmjax.runtime.parallel import one_blas_thread, parallel_sum
+from stmjax.runtime.streaming import Matrix, in_memory
 
 _ALIGNED = 0.95  # a cosine
 _MAX_NON_ZEROS = 4_000_000  # beyond this, two passes replace the subspace iteration's many

@@ -14,23 +14,27 @@ from jaxtyping import Array
 from scipy import sparse
 
 from stmjax.kernels.corpus import Segments
-from stmjax.kernels.correction import corrected_covariates, drop_uncertain_topics, log_covariates
-from stmjax.kernels.negative_binomial import (
+from stmjax.kernels.topics.covariates import (
+    corrected_covariates,
+    drop_uncertain_topics,
+    log_covariates,
+)
+from stmjax.kernels.topics.negative_binomial import (
     DispersedTopics,
     Dispersion,
     SplitCounts,
     disperse_topics,
 )
-from stmjax.kernels.proportions import (
+from stmjax.kernels.topics.proportions import (
     climb_proportions,
     fit_dispersed_proportions,
     fit_proportions,
     proportion_covariance,
 )
-from stmjax.pipeline.compiling import one_core_jit, quick_jit
-from stmjax.pipeline.devices import fingerprint, spread_map
-from stmjax.pipeline.packing import SEGMENT_LENGTH, count_segments, on_cpu, pack_rows
-from stmjax.pipeline.streaming import Matrix, map_blocks
+from stmjax.runtime.compiling import one_core_jit, quick_jit
+from stmjax.runtime.devices import fingerprint, spread_map
+from stmjax.runtime.packing import SEGMENT_LENGTH, count_segments, on_cpu, pack_rows
+from stmjax.runtime.streaming import Matrix, map_blocks
 
 SMOOTHING = 1.0
 """Tokens added to the average topic's expected count in the proportions that predict."""

@@ -11,10 +11,10 @@ import optax
 from scipy import sparse
 
 from stmjax.kernels.corpus import Corpus
-from stmjax.kernels.embedding import EmbeddingState, fit_embedding, start_embedding
-from stmjax.pipeline.compiling import quick_jit
-from stmjax.pipeline.packing import on_cpu, pack_both_ways
-from stmjax.pipeline.progress import progress
+from stmjax.kernels.inverse.embedding import EmbeddingState, fit_embedding, start_embedding
+from stmjax.runtime.compiling import quick_jit
+from stmjax.runtime.packing import on_cpu, pack_both_ways
+from stmjax.runtime.progress import progress
 from stmjax.solvers import SolverInfo
 
 _TEXTS_AT_ONCE = 2000

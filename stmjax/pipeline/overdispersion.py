@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from stmjax.kernels.negative_binomial import Dispersion
-from stmjax.kernels.overdispersion import multiplicative_gains
-from stmjax.pipeline.compiling import quick_jit
+from stmjax.kernels.sampler.overdispersion import multiplicative_gains
+from stmjax.kernels.topics.negative_binomial import Dispersion
 from stmjax.pipeline.refinement import Refined
-from stmjax.pipeline.streaming import Matrix, blocks, map_blocks
+from stmjax.runtime.compiling import quick_jit
+from stmjax.runtime.streaming import Matrix, blocks, map_blocks
 
 _COMMON = 0.12  # the share of documents that must hold a word before its zeros are visited
 _ENTRIES = 400_000  # that decide between the two kinds of noise

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from stmjax.kernels.monte_carlo import monte_carlo_error, topic_error
-from stmjax.kernels.negative_binomial import Dispersion
-from stmjax.kernels.prior import Prior
-from stmjax.pipeline.compiling import quick_jit
+from stmjax.kernels.sampler.prior import Prior
+from stmjax.kernels.topics.negative_binomial import Dispersion
+from stmjax.runtime.compiling import quick_jit
 
 _JUDGED_DOCUMENTS = 20_000
 

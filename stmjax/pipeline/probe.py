@@ -8,8 +8,8 @@ import numpy as np
 
 from stmjax.pipeline.covariates import SMOOTHING, estimate_proportions
 from stmjax.pipeline.quality import token_likelihood
-from stmjax.pipeline.streaming import Matrix
 from stmjax.pipeline.thinning import split_tokens
+from stmjax.runtime.streaming import Matrix
 
 FEWEST_DOCUMENTS = 10_000
 """In a smaller corpus noise outweighs that bias, and every document is needed."""

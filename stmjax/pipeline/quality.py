@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse, stats
 from scipy.optimize import linear_sum_assignment
 
-from stmjax.pipeline.streaming import Matrix
+from stmjax.runtime.streaming import Matrix
 
 RANKINGS = ("probability", "frex", "lift")
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from stmjax.kernels.corpus import Counts
-from stmjax.kernels.topics import (
+from stmjax.kernels.topics.em import (
     Evidence,
     Factor,
     Refinement,
@@ -15,13 +15,13 @@ from stmjax.kernels.topics import (
     refine_words,
     start_refinement,
 )
-from stmjax.pipeline.checkpoint import Checkpoint
-from stmjax.pipeline.compiling import quick_jit
-from stmjax.pipeline.devices import add_up, from_leader
 from stmjax.pipeline.probe import FEWEST_DOCUMENTS, Probe
-from stmjax.pipeline.progress import progress
-from stmjax.pipeline.shards import Shards, shard_jit
-from stmjax.pipeline.streaming import Matrix
+from stmjax.runtime.checkpoint import Checkpoint
+from stmjax.runtime.compiling import quick_jit
+from stmjax.runtime.devices import add_up, from_leader
+from stmjax.runtime.progress import progress
+from stmjax.runtime.shards import Shards, shard_jit
+from stmjax.runtime.streaming import Matrix
 
 _LAST_PROBED = 12  # sweeps
 _PROBED_EARLY = 50_000  # documents; with fewer, the score can dip at first and then recover

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 from scipy import linalg
 
-from stmjax.kernels.chain import (
+from stmjax.kernels.sampler.chain import (
     DISPERSION_SWEEPS,
     WINDOW,
     start_chain,
@@ -17,17 +17,24 @@ from stmjax.kernels.chain import (
     tune_dispersion,
     tune_documents,
 )
-from stmjax.kernels.negative_binomial import N_LEVELS, Dispersion
-from stmjax.kernels.overdispersion import Profile
-from stmjax.kernels.prior import Prior, tilts, to_proportions
-from stmjax.kernels.sampler import Documents, Evidence, Setting, Shared, move_documents, move_shared
-from stmjax.pipeline.checkpoint import Checkpoint
-from stmjax.pipeline.compiling import quick_jit
-from stmjax.pipeline.devices import add_up, from_leader
+from stmjax.kernels.sampler.moves import (
+    Documents,
+    Evidence,
+    Setting,
+    Shared,
+    move_documents,
+    move_shared,
+)
+from stmjax.kernels.sampler.overdispersion import Profile
+from stmjax.kernels.sampler.prior import Prior, tilts, to_proportions
+from stmjax.kernels.topics.negative_binomial import N_LEVELS, Dispersion
 from stmjax.pipeline.pooling import Pool
-from stmjax.pipeline.progress import progress
 from stmjax.pipeline.refinement import Refined
-from stmjax.pipeline.shards import Shards, shard_jit
+from stmjax.runtime.checkpoint import Checkpoint
+from stmjax.runtime.compiling import quick_jit
+from stmjax.runtime.devices import add_up, from_leader
+from stmjax.runtime.progress import progress
+from stmjax.runtime.shards import Shards, shard_jit
 
 SETTLED = 0.6
 """The Monte Carlo error, in standard errors, that the worst topic may have."""

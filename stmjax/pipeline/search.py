@@ -10,19 +10,19 @@ import numpy as np
 from scipy import sparse, special
 
 from stmjax.io.memory import require_memory
-from stmjax.kernels import anchors
-from stmjax.kernels.completion import fit_and_fold_in
-from stmjax.kernels.families import POISSON
-from stmjax.kernels.glm import cross_validate_glm
+from stmjax.kernels.regression.families import POISSON
+from stmjax.kernels.regression.glm import cross_validate_glm
+from stmjax.kernels.topics import anchors
+from stmjax.kernels.topics.completion import fit_and_fold_in
 from stmjax.pipeline import quality
-from stmjax.pipeline.compiling import one_core_jit, quick_jit
-from stmjax.pipeline.packing import pack_both_ways
-from stmjax.pipeline.parallel import one_blas_thread, parallel_map
-from stmjax.pipeline.progress import progress
 from stmjax.pipeline.regression import Sample
 from stmjax.pipeline.regression.lasso import assign_folds
-from stmjax.pipeline.streaming import Matrix, in_memory, select
 from stmjax.pipeline.thinning import split_tokens, thin_long_documents
+from stmjax.runtime.compiling import one_core_jit, quick_jit
+from stmjax.runtime.packing import pack_both_ways
+from stmjax.runtime.parallel import one_blas_thread, parallel_map
+from stmjax.runtime.progress import progress
+from stmjax.runtime.streaming import Matrix, in_memory, select
 
 WORTHWHILE = 0.2
 """A further topic must add this share of what the average topic has added to the likelihood."""

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from stmjax.pipeline.streaming import Matrix, map_blocks
+from stmjax.runtime.streaming import Matrix, map_blocks
 
 MAX_TOKENS = 5000
 """Enough to fix a document's proportions to about a hundredth."""

@@ -7,10 +7,8 @@ from functools import partial
 import numpy as np
 
 from stmjax.io.memory import require_memory
-from stmjax.kernels.negative_binomial import LOWEST_LEVEL, Dispersion
+from stmjax.kernels.topics.negative_binomial import LOWEST_LEVEL, Dispersion
 from stmjax.pipeline.anchors import start_topics
-from stmjax.pipeline.checkpoint import Checkpoint
-from stmjax.pipeline.devices import from_leader, require_agreement
 from stmjax.pipeline.overdispersion import (
     find_common_words,
     scale_words,
@@ -19,12 +17,14 @@ from stmjax.pipeline.overdispersion import (
     word_scales,
 )
 from stmjax.pipeline.paper import fit_as_published
-from stmjax.pipeline.parallel import workers
 from stmjax.pipeline.refinement import refine
 from stmjax.pipeline.sampling import SETTLED, sample
-from stmjax.pipeline.shards import Shards
-from stmjax.pipeline.streaming import Matrix, StreamedCounts, in_memory, select, spilling
 from stmjax.pipeline.thinning import thin_long_documents
+from stmjax.runtime.checkpoint import Checkpoint
+from stmjax.runtime.devices import from_leader, require_agreement
+from stmjax.runtime.parallel import workers
+from stmjax.runtime.shards import Shards
+from stmjax.runtime.streaming import Matrix, StreamedCounts, in_memory, select, spilling
 
 METHODS = ("posterior", "mle", "paper")
 ANCHOR_SEARCHES = ("auto", "projection", "svm")

@@ -10,8 +10,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter, StrMet
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from stmjax.estimators.columns import check_alignment, read_labels, read_response
-from stmjax.estimators.summary import class_names
+from stmjax.inputs.columns import check_alignment, read_labels, read_response
 from stmjax.report.axes import (
     FAINT,
     FALLING,
@@ -27,6 +26,7 @@ from stmjax.report.axes import (
     require,
     shorten,
 )
+from stmjax.results.summary import class_names
 
 SIZE = (4.4, 3.3)
 _MOST_POINTS = 5000

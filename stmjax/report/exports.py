@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stmjax.estimators.summary import Summary, format_p
 from stmjax.io.export import format_csv, write_csv
 from stmjax.io.typeset import latex_table, markdown_table, write_text
 from stmjax.report.axes import require
+from stmjax.results.summary import Summary, format_p
 
 WORDS_IN_PRINT = 4
 """A topic's words in a typeset table: with more, twenty topics overrun a page."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stmjax.estimators.columns import as_frame
+from stmjax.inputs.columns import as_frame
 from stmjax.report.axes import NEUTRAL, RISING, finish, label_rows, panels, shorten
 from stmjax.report.diagnostics import SIZE, scatter_documents
 from stmjax.report.parts import Shelf, downloads, figure

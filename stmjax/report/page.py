@@ -13,8 +13,8 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from sklearn.utils.validation import check_is_fitted
 
-from stmjax.estimators.columns import check_alignment
-from stmjax.estimators.documents import DataWarning, as_texts
+from stmjax.inputs.columns import check_alignment
+from stmjax.inputs.documents import DataWarning, as_texts
 from stmjax.io.typeset import write_text
 from stmjax.pipeline.covariates import reusing_proportions
 from stmjax.report import inverse_page, topic_page

@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from stmjax.estimators.columns import as_frame
-from stmjax.estimators.summary import Summary
+from stmjax.inputs.columns import as_frame
 from stmjax.report.axes import detached, shorten
 from stmjax.report.exports import format_table
+from stmjax.results.summary import Summary
 
 _EXCERPT_WORDS = 45
 _EXCERPT_CHARACTERS = 600

@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from stmjax.estimators.reading import Topic
-from stmjax.estimators.summary import PROBABILITY_COLUMNS, is_boundless
 from stmjax.report.axes import (
     FALLING,
     NEUTRAL,
@@ -23,6 +22,7 @@ from stmjax.report.axes import (
     require,
     shorten,
 )
+from stmjax.results.summary import PROBABILITY_COLUMNS, is_boundless
 
 _ROW = 0.27  # inches
 _UNITS = {"poisson": "log rate", "binomial": "log odds", "multinomial": "log odds"}

@@ -6,7 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stmjax.estimators.summary import (
+from stmjax.report import diagnostics, results
+from stmjax.report.axes import panels
+from stmjax.report.exports import WORDS_IN_PRINT
+from stmjax.report.parts import Shelf, downloads, figure, place, ruler
+from stmjax.results.summary import (
     PROBABILITY_COLUMNS,
     Summary,
     class_names,
@@ -14,10 +18,6 @@ from stmjax.estimators.summary import (
     format_points,
     interval_cautions,
 )
-from stmjax.report import diagnostics, results
-from stmjax.report.axes import panels
-from stmjax.report.exports import WORDS_IN_PRINT
-from stmjax.report.parts import Shelf, downloads, figure, place, ruler
 
 _DOCUMENTS_SHOWN = 3
 _MOST_RESPONSES_DRAWN = 6

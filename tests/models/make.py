@@ -11,7 +11,7 @@ import numpy as np
 
 import stmjax
 from stmjax.estimators.saving import FORMAT_VERSION
-from stmjax.estimators.text import fit_vectorizer
+from stmjax.inputs.text import fit_vectorizer
 
 
 def main():

@@ -12,14 +12,14 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from stmjax.kernels.dispersion import expected_information, fit_dispersion, score_variances
-from stmjax.kernels.inverse import Loadings, fit_loadings
-from stmjax.kernels.words import OverdispersedWords, PoissonWords, Words
-from stmjax.pipeline.compiling import host_jit, quick_jit
-from stmjax.pipeline.devices import spread_map
+from stmjax.kernels.inverse.dispersion import expected_information, fit_dispersion, score_variances
+from stmjax.kernels.inverse.loadings import Loadings, fit_loadings
+from stmjax.kernels.inverse.words import OverdispersedWords, PoissonWords, Words
 from stmjax.pipeline.inverse.design import Design, log_shares, pad_rows
-from stmjax.pipeline.packing import on_cpu, round_up
-from stmjax.pipeline.streaming import transpose
+from stmjax.runtime.compiling import host_jit, quick_jit
+from stmjax.runtime.devices import spread_map
+from stmjax.runtime.packing import on_cpu, round_up
+from stmjax.runtime.streaming import transpose
 
 Result = TypeVar("Result")
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from stmjax.pipeline.packing import round_up
+from stmjax.runtime.packing import round_up
 
 _NODES = 6
 _EDGES = 0.5 * 0.8 ** np.arange(40)  # as fractions of the range, from either end

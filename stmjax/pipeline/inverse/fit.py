@@ -6,11 +6,11 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from stmjax.pipeline.devices import require_agreement
 from stmjax.pipeline.inverse.blocks import Problem
 from stmjax.pipeline.inverse.selection import Settings, WordFits, fit_at, select
 from stmjax.pipeline.inverse.shift import settle_shift
-from stmjax.pipeline.progress import progress
+from stmjax.runtime.devices import require_agreement
+from stmjax.runtime.progress import progress
 
 
 def fit_inverse(

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from scipy import stats
 
-from stmjax.kernels.inverse import Loadings
+from stmjax.kernels.inverse.loadings import Loadings
 from stmjax.pipeline.inverse.blocks import Block, Problem
-from stmjax.pipeline.progress import progress
+from stmjax.runtime.progress import progress
 
 # In standard errors: too little to bias a loading once it is debiased, but it keeps the loading of
 # a word that one class never uses finite.

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from scipy.special import gammainc
 
-from stmjax.kernels.inverse import LoadingPaths, Loadings, fit_loading_paths
+from stmjax.kernels.inverse.loadings import LoadingPaths, Loadings, fit_loading_paths
 from stmjax.pipeline.inverse.blocks import Block
 
 

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 from scipy.optimize import minimize
 
-from stmjax.kernels.inverse import total_rates
-from stmjax.pipeline.compiling import host_jit
+from stmjax.kernels.inverse.loadings import total_rates
 from stmjax.pipeline.inverse.blocks import Problem
 from stmjax.pipeline.inverse.design import Design, pad_rows
 from stmjax.pipeline.inverse.selection import WordFits, refit
-from stmjax.pipeline.parallel import parallel_map
+from stmjax.runtime.compiling import host_jit
+from stmjax.runtime.parallel import parallel_map
 
 TOLERANCE = 3e-7  # on the relative error of the documents' fitted totals, in root mean square
 MAX_ROUNDS = 1000

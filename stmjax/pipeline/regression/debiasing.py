@@ -5,13 +5,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from stmjax.kernels.classes import mean_slopes
-from stmjax.kernels.debias import Debiased, debias, debias_fully
-from stmjax.pipeline.compiling import quick_jit
+from stmjax.kernels.regression.classes import mean_slopes
+from stmjax.kernels.regression.debias import Debiased, debias, debias_fully
 from stmjax.pipeline.regression.directions import sparse_inverse
 from stmjax.pipeline.regression.draws import Draws
 from stmjax.pipeline.regression.lasso import search_path
 from stmjax.pipeline.regression.sample import Sample
+from stmjax.runtime.compiling import quick_jit
 
 _ROWS_PER_COLUMN = 3  # with fewer, the m_k take over from the exact inverse
 

@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 
-from stmjax.kernels.clime import solve_clime
-from stmjax.pipeline.compiling import quick_jit
+from stmjax.kernels.regression.clime import solve_clime
+from stmjax.runtime.compiling import quick_jit
 
 _BOUND_MULTIPLE = 0.25  # of sqrt(log K / n)
 _LARGEST_BOUND = 0.4  # beyond it a direction no longer singles out its topic

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from stmjax.kernels.families import GAUSSIAN, POISSON, Family
-from stmjax.pipeline.parallel import one_blas_thread, parallel_map
+from stmjax.kernels.regression.families import GAUSSIAN, POISSON, Family
 from stmjax.pipeline.regression.debiasing import Fit, debias_sample
 from stmjax.pipeline.regression.draws import Draws
 from stmjax.pipeline.regression.influence import measure_influence
 from stmjax.pipeline.regression.intervals import Intervals
 from stmjax.pipeline.regression.sample import Sample, make_sample
 from stmjax.pipeline.regression.variance import make_intervals
+from stmjax.runtime.parallel import one_blas_thread, parallel_map
 
 _CLEARLY_BETTER = 1.645  # standard errors of the difference in fit
 

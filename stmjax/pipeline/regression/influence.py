@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stmjax.kernels.influence import deletion_steps, variance_shares
+from stmjax.kernels.regression.influence import deletion_steps, variance_shares
 from stmjax.pipeline.regression.debiasing import Fit, debias_sample
 from stmjax.pipeline.regression.draws import Draws
 from stmjax.pipeline.regression.sample import Sample

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from stmjax.kernels.ratios import fieller_interval, null_variance
+from stmjax.kernels.regression.ratios import fieller_interval, null_variance
 from stmjax.pipeline.regression.probabilities import Probabilities
 
 

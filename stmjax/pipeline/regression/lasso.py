@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from sklearn.model_selection import GroupKFold
 
-from stmjax.kernels.families import POISSON, saturated_loss
-from stmjax.kernels.glm import GLMParams, cross_validate_glm
-from stmjax.pipeline.compiling import quick_jit
-from stmjax.pipeline.packing import on_cpu
-from stmjax.pipeline.parallel import parallel_map
+from stmjax.kernels.regression.families import POISSON, saturated_loss
+from stmjax.kernels.regression.glm import GLMParams, cross_validate_glm
 from stmjax.pipeline.regression.sample import Sample
+from stmjax.runtime.compiling import quick_jit
+from stmjax.runtime.packing import on_cpu
+from stmjax.runtime.parallel import parallel_map
 
 N_ALPHAS = 30
 _SMALLEST_ALPHA = 1e-3  # as a share of the largest

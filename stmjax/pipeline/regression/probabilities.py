@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from stmjax.kernels.classes import marginal_effects, probability_changes
-from stmjax.kernels.families import BINOMIAL, MULTINOMIAL, Family
 from stmjax.kernels.monte_carlo import chain_deviations
-from stmjax.pipeline.compiling import quick_jit
-from stmjax.pipeline.packing import round_up
+from stmjax.kernels.regression.classes import marginal_effects, probability_changes
+from stmjax.kernels.regression.families import BINOMIAL, MULTINOMIAL, Family
 from stmjax.pipeline.regression.debiasing import Fit
 from stmjax.pipeline.regression.draws import Draws
 from stmjax.pipeline.regression.sample import Sample
+from stmjax.runtime.compiling import quick_jit
+from stmjax.runtime.packing import round_up
 
 _MOST_ROWS = 8192  # draws of documents that are kept to average over
 

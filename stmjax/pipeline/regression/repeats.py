@@ -8,9 +8,9 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from stmjax.kernels.repeats import log_match_chance
-from stmjax.pipeline.compiling import quick_jit
-from stmjax.pipeline.streaming import Matrix, blocks
+from stmjax.kernels.regression.repeats import log_match_chance
+from stmjax.runtime.compiling import quick_jit
+from stmjax.runtime.streaming import Matrix, blocks
 
 _CHANCE_MATCHES = 0.01  # expected among all pairs of rows; with fewer, a match is a copy
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from stmjax.kernels.families import BINOMIAL, MULTINOMIAL, POISSON, Family, get_family
-from stmjax.pipeline.packing import round_up
+from stmjax.kernels.regression.families import BINOMIAL, MULTINOMIAL, POISSON, Family, get_family
 from stmjax.pipeline.regression.repeats import merge_groups
+from stmjax.runtime.packing import round_up
 
 
 @dataclass(frozen=True)

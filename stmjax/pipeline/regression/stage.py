@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from stmjax.io.memory import release_memory
-from stmjax.pipeline.parallel import one_blas_thread, parallel_map
-from stmjax.pipeline.progress import progress
 from stmjax.pipeline.regression.draws import Draws
 from stmjax.pipeline.regression.inference import infer
 from stmjax.pipeline.regression.intervals import Intervals
 from stmjax.pipeline.regression.lasso import Lasso, search_path
 from stmjax.pipeline.regression.sample import Sample
+from stmjax.runtime.parallel import one_blas_thread, parallel_map
+from stmjax.runtime.progress import progress
 
 _LARGE = 4_000_000  # covariates, from which memory matters more than compiling does
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from stmjax.kernels.ratios import NO_SLOPE, ratio_step
+from stmjax.kernels.regression.ratios import NO_SLOPE, ratio_step
 from stmjax.pipeline.regression.clusters import Sandwich, cluster_sandwich
 from stmjax.pipeline.regression.debiasing import Fit
 from stmjax.pipeline.regression.draws import Draws

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, lsqr
 
-from stmjax.pipeline.parallel import parallel_map
 from stmjax.pipeline.regression import Sample
+from stmjax.runtime.parallel import parallel_map
 
 _PENALTIES = 32 * 0.5 ** np.arange(12)
 

@@ -14,12 +14,12 @@ import numpy as np
 from scipy import sparse
 
 from stmjax.pipeline.covariates import estimate_proportions
-from stmjax.pipeline.progress import progress
 from stmjax.pipeline.regression import Sample
 from stmjax.pipeline.response_topics.folds import keep_rows
 from stmjax.pipeline.response_topics.scores import score_words, unexplained, word_features
-from stmjax.pipeline.streaming import Matrix, in_memory, select
 from stmjax.pipeline.topics import TopicFit
+from stmjax.runtime.progress import progress
+from stmjax.runtime.streaming import Matrix, in_memory, select
 
 _STRENGTHS = (0.5, 1.0)  # the tilt's standard deviation over the corpus's tokens
 _FLOORS = (0.0, 1.5)  # as multiples of a word's frequency

@@ -1,0 +1,1 @@
+"""Users' objects as counts and designs."""

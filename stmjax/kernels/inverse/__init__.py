@@ -1,0 +1,1 @@
+"""Regressions of words on the documents' attributes, and word embeddings."""

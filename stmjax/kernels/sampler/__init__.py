@@ -1,0 +1,1 @@
+"""The posterior of topics and proportions."""

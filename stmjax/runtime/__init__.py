@@ -1,0 +1,1 @@
+"""Compiling, threads, devices, packing, shards and streaming. It knows no statistics."""
