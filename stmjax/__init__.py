@@ -14,6 +14,7 @@ _HOMES = {
     "SupervisedTopicClassifier": "estimators",
     "SupervisedTopicRegressor": "estimators",
     "TopicModel": "estimators",
+    "fit_intervals": "pipeline.regression",
     "load": "estimators.saving",
     "pack_corpus": "runtime.packing",
 }

@@ -69,7 +69,7 @@ def fit_with_response_topics(
 
     others = model._fit_topics(counts, controls, samples, reserved=reserved)
     first = len(others.topics)
-    model.n_components_ = first + reserved
+    model.n_components_, model.draws_ = first + reserved, None
     offset = model._default_offset() if model.offset is None else float(model.offset)
     infer = partial(infer_both, method=model.method_, offset=offset, dispersion=model.dispersion_)
     fit = learn_response_topics(counts, others, samples, folds, infer, model.verbose)

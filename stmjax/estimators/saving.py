@@ -33,8 +33,9 @@ class SaveMixin:
         """
         check_is_fitted(self)
         arrays: list[np.ndarray] = []
+        # The first two belong to this machine, and the draws would be most of the file.
         portable = copy(self)
-        for name in {"device", "checkpoint"} & vars(self).keys():  # they belong to this machine
+        for name in {"device", "checkpoint", "draws_"} & vars(self).keys():
             setattr(portable, name, None)
         content = encode(portable, arrays, type(self).__name__)
         write_archive(path, content, arrays, kind=FORMAT, version=FORMAT_VERSION)

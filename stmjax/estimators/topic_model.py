@@ -165,7 +165,7 @@ class BaseTopicModel(DocumentsMixin, ReadingMixin, SaveMixin, TransformerMixin, 
         )
         self.components_, self.prevalence_ = fit.topics, fit.prevalence
         self.n_components_, self.n_documents_ = len(fit.topics), counts.shape[0]
-        self.history_ = fit.history
+        self.history_, self.draws_ = fit.history, fit.draws
         self.n_iter_, self.converged_, self.n_chains_ = fit.n_iter, fit.converged, fit.n_chains
         error = fit.monte_carlo_error
         self.mixing_ = None if error is None else float(np.hypot(1, error))
@@ -267,6 +267,9 @@ class TopicModel(BaseTopicModel):
         If the number of topics was chosen: what `search_components` returns.
     method_, n_components_, n_documents_, seed_
         What the fit used.
+    draws_ : ndarray of shape (n_draws, n_documents, n_components) or None
+        Posterior draws of the training documents' proportions: every chain's early half, then the
+        late halves. They are not saved, and a model with response topics has none.
     overdispersion_ : float or None
         How many times the multinomial's variance a typical token's count has. One means that words
         repeat no more than chance explains. Only `"posterior"` learns it.

@@ -37,7 +37,8 @@ def _from_1(node: Any) -> Any:
         if node["name"] in ("topic model", "regressor", "classifier"):
             state = node["state"]
             n_chains = int(state["mixing_"] is not None)
-            state |= {"n_chains_": n_chains, "dispersion_": None, "overdispersion_": None}
+            state |= dict.fromkeys(["draws_", "dispersion_", "overdispersion_"])
+            state["n_chains_"] = n_chains
             if "regressions_" in state:
                 state["decisive_rows_"] = {"type": "dict", "keys": [], "values": []}
     return node
