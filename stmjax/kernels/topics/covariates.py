@@ -12,6 +12,17 @@ Values = TypeVar("Values", bound=Any)  # a JAX or a NumPy array
 _MAX_VARIANCE = 0.25  # of anything between zero and one; the asymptotic formula can exceed it
 
 
+def default_offset(n_topics: int) -> float:
+    """What the estimators add to a proportion before its logarithm: a fifth of an even share.
+
+    Examples
+    --------
+    >>> default_offset(10)
+    0.02
+    """
+    return 0.2 / n_topics
+
+
 def log_covariates(proportions: Values, offset: ArrayLike = 0.0) -> Values:
     """`log(proportions + offset)`, and zero where that sum is zero, as in the paper.
 
