@@ -9,7 +9,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import stmjax
-from stmjax.estimators.saving import FORMAT_VERSION
+from stmjax.estimators.saving import FORMAT, FORMAT_VERSION
+from stmjax.inputs.command_options import CommandOptions
+from stmjax.io.archive import read_archive, write_archive
 from stmjax.saving.state import CLASSES
 
 MODELS = Path(__file__).parent / "models"
@@ -43,3 +45,36 @@ def test_a_file_names_no_module_of_the_package(tmp_path):
     (call, _) = json.loads((MODELS / "format-1" / "expected.json").read_text())["regressor"]
     assert model.dispersion_ is None
     assert_allclose(model.predict(*call["arguments"]), call["result"], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes", "options"),
+    [
+        (
+            "regressor",
+            {
+                "_text_column": "body",
+                "_exposure_column": "days",
+                "_other_columns": ["rating", "days"],
+                "_level": 0.9,
+            },
+            CommandOptions("body", "days", ["rating", "days"], 0.9),
+        ),
+        (
+            "inverse",
+            {"_text_column": None, "_other_columns": ["rating"]},
+            CommandOptions(other_columns=["rating"]),
+        ),
+        ("topics", {}, CommandOptions()),
+    ],
+)
+def test_format_1_keeps_the_options_of_the_command_line(name, attributes, options, tmp_path):
+    path, file = tmp_path / "model.stmjax", MODELS / "format-1" / f"{name}.stmjax"
+    content, arrays, _ = read_archive(file, kind=FORMAT, version=1)
+    content["state"] |= attributes
+    write_archive(path, content, arrays, kind=FORMAT, version=1)
+    model = stmjax.load(path)
+    assert model.remembered_options() == options
+    assert not vars(model).keys() & attributes.keys()
+    model.save(path)
+    assert stmjax.load(path).remembered_options() == options

@@ -2,16 +2,20 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from stmjax.cli.console import say
-from stmjax.cli.fit import Method, Settings
+from stmjax.cli.fit_settings import Method, Settings
 from stmjax.cli.options import Source, Words, option
 
+if TYPE_CHECKING:  # both load JAX, which --help must not wait for
+    from stmjax.datasets import DemoReviews
+    from stmjax.estimators.topic_model import BaseTopicModel
 
-def _compare(model: Any, reviews: Any) -> str:
+
+def _compare(model: "BaseTopicModel", reviews: "DemoReviews") -> str:
     """The true coefficients beside the intervals."""
-    themes = reviews.match(model.components_, model.vocabulary_)
+    themes = reviews.match(model.components_, model.vocabulary_.tolist())
     rows = model.summary(n_words=5).to_frame()
     rows = rows.assign(theme=[reviews.themes[at] for at in themes], true=reviews.coef[themes])
     rows["covers"] = rows["true"].between(rows["lower"], rows["upper"])
@@ -37,8 +41,8 @@ def demo(
 ) -> None:
     """Fit simulated film reviews, and compare the result with the truth. Needs no network."""
     say("Simulating film reviews that mix six themes, each with a known effect on the rating.")
+    from stmjax.cli.destinations import results_folder, unused_path
     from stmjax.cli.fitting import fit_into
-    from stmjax.cli.results import results_folder, unused_path
     from stmjax.datasets import make_demo_reviews
     from stmjax.io.export import write_csv
 
@@ -51,8 +55,11 @@ def demo(
     settings = Settings(["rating"], str(len(reviews.themes)), method=method, seed=seed)
     command = ["stmjax", "fit", source.data.as_posix(), "--text", "text", "--response", "rating"]
     command += ["--topics", settings.topics, "--out", (out / "results").as_posix()]
-    command += ["--method", method] * (method != Method.posterior)
-    say(f"\n$ {shlex.join(command + ['--seed', str(seed)] * (seed != 0))}")
+    if method != Method.posterior:
+        command += ["--method", method]
+    if seed != 0:
+        command += ["--seed", str(seed)]
+    say(f"\n$ {shlex.join(command)}")
     with results_folder(out / "results", source) as folder:
         say(f"\n{_compare(fit_into(folder, source, settings, Words()), reviews)}")
     say("Next: run the command above on your own file, or see stmjax fit --help.")

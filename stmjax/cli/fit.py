@@ -1,85 +1,8 @@
 """`stmjax fit`: a file in, a folder of results out."""
 
-from dataclasses import dataclass
-from enum import StrEnum
-from pathlib import Path
-from typing import Annotated
-
-from stmjax.cli.hardware import HARDWARE, Hardware, running_on
-from stmjax.cli.options import (
-    MODEL,
-    Columns,
-    Controls,
-    Out,
-    Seed,
-    Source,
-    Words,
-    option,
-    with_option_groups,
-)
-
-
-class Method(StrEnum):
-    posterior = "posterior"
-    mle = "mle"
-    paper = "paper"
-
-
-class Family(StrEnum):
-    gaussian = "gaussian"
-    poisson = "poisson"
-    binomial = "binomial"
-    multinomial = "multinomial"
-
-
-@dataclass
-class Settings:
-    """What to fit."""
-
-    response: Annotated[
-        Columns,
-        option("The outcome's column. Repeat for several; omit for topics alone.", "COLUMN"),
-    ] = None
-    topics: Annotated[
-        str, option("The number of topics; auto; or some to compare, as 5,10,20.", "N|auto")
-    ] = "10"
-    controls: Controls = None
-    groups: Annotated[
-        str | None, option("Documents that share its value are not independent.", "COLUMN", MODEL)
-    ] = None
-    weights: Annotated[str | None, option("Sampling weights.", "COLUMN", MODEL)] = None
-    exposure: Annotated[
-        str | None, option("What a count response is proportional to.", "COLUMN", MODEL)
-    ] = None
-    family: Annotated[
-        Family | None,
-        option(
-            "gaussian, poisson, binomial or multinomial; by default from the column.", "NAME", MODEL
-        ),
-    ] = None
-    method: Annotated[
-        Method,
-        option(
-            "posterior has honest intervals, mle is fastest, paper is as published.", "NAME", MODEL
-        ),
-    ] = Method.posterior
-    response_topics: Annotated[
-        bool,
-        option(
-            "Learn some topics with the response: better predictions, wider intervals.",
-            None,
-            MODEL,
-            "--response-topics",
-        ),
-    ] = False
-    level: Annotated[float, option("The intervals' confidence level.", "SHARE", MODEL)] = 0.95
-    refits: Annotated[
-        int, option("Report each topic's stability over this many refits.", "N", MODEL)
-    ] = 0
-    seed: Seed = 0
-    checkpoint: Annotated[
-        Path | None, option("Keep progress here, and resume from it if killed.", "FILE", HARDWARE)
-    ] = None
+from stmjax.cli.fit_settings import Settings
+from stmjax.cli.hardware import Hardware, running_on
+from stmjax.cli.options import Out, Source, Words, with_option_groups
 
 
 @with_option_groups
@@ -91,10 +14,10 @@ def fit(
     Example: stmjax fit reviews.csv --text text --response rating --topics 20 --out results
     """
     from stmjax.cli.console import say
+    from stmjax.cli.destinations import results_folder
     from stmjax.cli.fitting import fit_into
-    from stmjax.cli.results import results_folder
+    from stmjax.cli.writing import summarise
 
     with running_on(hardware), results_folder(out, source) as folder:
         model = fit_into(folder, source, settings, words)
-        level = {"level": settings.level} if settings.response else {}
-        say(f"\n{model.summary(**level)}")
+        say(f"\n{summarise(model)}")

@@ -6,20 +6,22 @@ from typing import Any
 import pandas as pd
 
 from stmjax.cli.console import say
-from stmjax.cli.fit import Settings
+from stmjax.cli.destinations import document_table
+from stmjax.cli.fit_settings import Settings
 from stmjax.cli.options import Source, Words
 from stmjax.cli.predicting import describe_documents
-from stmjax.cli.reading import (
+from stmjax.cli.responses import FOR_CLASSES, read_responses
+from stmjax.cli.sources import (
     count_words,
     describe_columns,
     is_categorical,
     read_columns,
     read_source,
 )
-from stmjax.cli.responses import FOR_CLASSES, read_responses
-from stmjax.cli.results import document_table
 from stmjax.cli.writing import report_on, write_tables
 from stmjax.estimators import SupervisedTopicClassifier, SupervisedTopicRegressor, TopicModel
+from stmjax.estimators.topic_model import BaseTopicModel
+from stmjax.inputs.command_options import CommandOptions
 from stmjax.io import Dataset
 from stmjax.io.cells import fold
 from stmjax.io.export import write_csv
@@ -70,7 +72,7 @@ def _regression_columns(data: Dataset, source: Source, settings: Settings) -> di
 
 
 @reusing_proportions()
-def fit_into(folder: Path, source: Source, settings: Settings, words: Words) -> Any:
+def fit_into(folder: Path, source: Source, settings: Settings, words: Words) -> BaseTopicModel:
     """Read, fit, write the results in `folder`, and return the model."""
     parameters, responses = _check(settings), settings.response or []
     others = [settings.groups, settings.weights, settings.exposure]
@@ -78,7 +80,7 @@ def fit_into(folder: Path, source: Source, settings: Settings, words: Words) -> 
     columns = _regression_columns(data, source, settings)
     counts = count_words(data, words)
 
-    model: Any = TopicModel(**parameters)
+    model: BaseTopicModel = TopicModel(**parameters)
     y = pd.DataFrame()
     if responses:
         y, family = read_responses(
@@ -93,10 +95,10 @@ def fit_into(folder: Path, source: Source, settings: Settings, words: Words) -> 
         say(f"Controls: {describe_columns(columns['controls'])}.")
     model.fit(counts, y.squeeze(axis=1) if responses else None, **columns)
 
-    # So that `stmjax predict` finds the same columns without being told again.
-    model._text_column, model._exposure_column = source.text, settings.exposure
-    model._other_columns = [*responses, *filter(None, others), *(source.ignore or ())]
-    model._level = settings.level
+    not_words = [*responses, *filter(None, others), *(source.ignore or ())]
+    model.remember_options(
+        CommandOptions(source.text, settings.exposure, not_words, settings.level)
+    )
     write_tables(folder, model)
     described = describe_documents(model, counts, columns, warn=False)
     write_csv(document_table(data, y, *described), folder / "documents.csv")

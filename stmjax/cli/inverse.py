@@ -58,7 +58,7 @@ def inverse(
 
     Example: stmjax inverse speeches.csv --text text --response party --out results
     """
-    from stmjax.cli.results import results_folder
+    from stmjax.cli.destinations import results_folder
 
     with running_on(hardware), results_folder(out, source) as folder:
         _fit_into(folder, source, settings, words)
@@ -67,11 +67,12 @@ def inverse(
 def _fit_into(folder: Path, source: Source, settings: Settings, words: Words) -> None:
     import pandas as pd
 
-    from stmjax.cli.reading import count_words, is_categorical, read_columns, read_source
-    from stmjax.cli.results import document_table
+    from stmjax.cli.destinations import document_table
+    from stmjax.cli.sources import count_words, is_categorical, read_columns, read_source
     from stmjax.cli.writing import report_on
     from stmjax.estimators.inverse import MultinomialInverseRegression
     from stmjax.estimators.saving import MODEL_FILE
+    from stmjax.inputs.command_options import CommandOptions
     from stmjax.io.cells import fold
     from stmjax.io.export import write_csv
 
@@ -99,8 +100,8 @@ def _fit_into(folder: Path, source: Source, settings: Settings, words: Words) ->
     table = model.summary(fdr=settings.fdr)
     say(f"\n{table}\n")
 
-    # So that `stmjax predict` finds the same columns without being told again.
-    model._text_column, model._other_columns = source.text, [*names, *(source.ignore or ())]
+    not_words = [*names, *(source.ignore or ())]
+    model.remember_options(CommandOptions(source.text, other_columns=not_words))
     model.save(folder / MODEL_FILE)
     write_csv(table.to_frame(), folder / "words.csv")
     described = pd.DataFrame(projections, columns=model.get_feature_names_out())

@@ -36,7 +36,7 @@ def _rename_columns(old: Path, new: Path, names: list[str]) -> None:
     for name in set(names) & set(kept):
         raise ValueError(f"{name!r} already heads a column of {old}. Choose another name.")
     text = format_csv(pd.DataFrame(columns=[*kept, *names])) + lines.read()
-    write_text("\ufeff" * (not text.isascii()) + text, new)
+    write_text(text if text.isascii() else "\ufeff" + text, new)
 
 
 def name(
@@ -49,6 +49,7 @@ def name(
     """
     from stmjax.cli.writing import REPORT_FILE, write_tables
     from stmjax.estimators.saving import load
+    from stmjax.estimators.topic_model import BaseTopicModel
     from stmjax.io.atomic import atomic_folder
     from stmjax.report.page import read_record, rewrite_report
 
@@ -56,7 +57,7 @@ def name(
     if not results.is_dir():
         raise ValueError(f"{results} is no folder. Give the one that stmjax fit wrote.")
     model = load(results)
-    if not hasattr(model, "name_topics"):
+    if not isinstance(model, BaseTopicModel):
         raise ValueError(f"A {type(model).__name__} has no topics to name.")
     model.name_topics(given)
     with atomic_folder(results) as folder:

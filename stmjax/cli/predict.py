@@ -27,8 +27,8 @@ def predict(
 
     Example: stmjax predict results new_reviews.csv --out predictions.csv
     """
+    from stmjax.cli.destinations import refuse_overwriting, unused_path
     from stmjax.cli.predicting import predict_table
-    from stmjax.cli.results import refuse_overwriting, unused_path
     from stmjax.estimators.saving import MODEL_FILE, load
     from stmjax.io.export import write_csv
     from stmjax.runtime.devices import from_leader

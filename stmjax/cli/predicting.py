@@ -6,12 +6,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from stmjax.cli.console import say
+from stmjax.cli.destinations import document_table
 from stmjax.cli.options import Source
-from stmjax.cli.reading import read_source
-from stmjax.cli.results import document_table
-from stmjax.estimators import SupervisedTopicClassifier, SupervisedTopicRegressor
+from stmjax.cli.sources import read_source
+from stmjax.estimators import (
+    MultinomialInverseRegression,
+    PoissonEmbedding,
+    SupervisedTopicClassifier,
+    SupervisedTopicRegressor,
+)
+from stmjax.estimators.topic_model import BaseTopicModel
+from stmjax.inputs.controls import Encoding
 from stmjax.inputs.documents import DataWarning
 from stmjax.io import CountShards, CountTable, Dataset
 from stmjax.io.cells import fold
@@ -19,9 +27,12 @@ from stmjax.io.matrices import BARE, NAMED
 from stmjax.io.rows import kind_of
 from stmjax.pipeline.covariates import reusing_proportions
 
+DocumentModel = BaseTopicModel | MultinomialInverseRegression | PoissonEmbedding
+"""The estimators that read documents."""
+
 
 def _predictions(
-    model: Any, counts: CountTable | CountShards, columns: dict[str, Any]
+    model: DocumentModel, counts: CountTable | CountShards, columns: dict[str, Any]
 ) -> dict[str, Any]:
     if isinstance(model, SupervisedTopicRegressor):
         means = model.predict(counts, columns.get("controls"), columns.get("exposure"))
@@ -42,7 +53,7 @@ def _predictions(
 
 
 def describe_documents(
-    model: Any, counts: CountTable | CountShards, columns: dict[str, Any], *, warn: bool
+    model: DocumentModel, counts: CountTable | CountShards, columns: dict[str, Any], *, warn: bool
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each document's predictions and number of tokens in use, and its topic proportions."""
     with warnings.catch_warnings():
@@ -51,11 +62,11 @@ def describe_documents(
         if warn:
             warnings.simplefilter("always", DataWarning)
         transformed = np.asarray(model.transform(counts))
-    found["tokens"] = model._known_counts(counts)[0].sum(axis=1).astype(np.int64)
+    found["tokens"] = model.known_counts(counts).sum(axis=1).astype(np.int64)
     return pd.DataFrame(found), pd.DataFrame(transformed, columns=model.get_feature_names_out())
 
 
-def _read_controls(data: Dataset, encoding: Any) -> pd.DataFrame:
+def _read_controls(data: Dataset, encoding: Encoding) -> pd.DataFrame:
     """The controls, each read as the fit read it, whatever these few rows look like."""
     columns = {}
     for name, levels in zip(encoding.columns, encoding.levels, strict=True):
@@ -70,23 +81,24 @@ def _read_controls(data: Dataset, encoding: Any) -> pd.DataFrame:
 
 
 @reusing_proportions()
-def predict_table(model: Any, source: Source, exposure: str | None) -> pd.DataFrame:
+def predict_table(model: BaseEstimator, source: Source, exposure: str | None) -> pd.DataFrame:
     """Read the documents and the columns that the model needs, and describe each document."""
-    if not hasattr(model, "transform") or not hasattr(model, "count_dropped"):
+    if not isinstance(model, DocumentModel):
         raise ValueError(f"A {type(model).__name__} does not score documents.")
+    remembered = model.remembered_options()
     supervised = isinstance(model, SupervisedTopicRegressor | SupervisedTopicClassifier)
     controls = model.controls_.columns if supervised else []
-    if getattr(model, "uses_exposure_", False):
-        exposure = exposure or getattr(model, "_exposure_column", None)
+    if supervised and model.uses_exposure_:
+        exposure = exposure or remembered.exposure_column
         if exposure is None:
             raise ValueError("This model was fitted with an exposure. Name it with --exposure.")
     elif exposure is not None:
         raise ValueError("This model was fitted without an exposure, so it takes none.")
     is_table = source.data.is_file() and kind_of(source.data) not in BARE + NAMED
     if model.vectorizer_ is not None and is_table and source.text is None:
-        source = replace(source, text=getattr(model, "_text_column", None) or "text")
+        source = replace(source, text=remembered.text_column or "text")
     words = set(map(fold, model.vocabulary_))
-    others = [name for name in getattr(model, "_other_columns", ()) if fold(name) not in words]
+    others = [name for name in remembered.other_columns if fold(name) not in words]
     source = replace(source, ignore=[*(source.ignore or ()), *others])
 
     data = read_source(source, [*controls, exposure], list(model.vocabulary_))

@@ -6,7 +6,7 @@ from scipy import stats
 
 from stmjax.cli.console import say
 from stmjax.cli.options import Source
-from stmjax.cli.reading import is_categorical
+from stmjax.cli.sources import is_categorical
 from stmjax.io import Dataset
 
 FOR_CLASSES = ("binomial", "multinomial")
@@ -71,7 +71,9 @@ def _suggest_poisson(column: pd.Series) -> None:
 def _describe(column: pd.Series, family: str) -> str:
     if family in FOR_CLASSES:
         classes = sorted(column.dropna().unique())
-        listed = ", ".join(str(label)[:30] for label in classes[:6]) + ", ..." * (len(classes) > 6)
+        listed = ", ".join(str(label)[:30] for label in classes[:6])
+        if len(classes) > 6:
+            listed += ", ..."
         return f"{len(classes):,} classes ({listed})"
     kind = "counts" if family == "poisson" else "numbers"
     return f"{kind} from {column.min():g} to {column.max():g}"

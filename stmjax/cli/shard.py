@@ -23,8 +23,8 @@ def shard(
 
     Example: stmjax shard posts.jsonl.gz --text body --out shards
     """
-    from stmjax.cli.reading import file_options, vocabulary_settings
-    from stmjax.cli.results import unused_path
+    from stmjax.cli.destinations import unused_path
+    from stmjax.cli.sources import file_options, vocabulary_settings
     from stmjax.inputs.sharding import shard_texts
     from stmjax.io.atomic import atomic_folder
     from stmjax.io.shard_columns import set_columns_aside
@@ -37,8 +37,9 @@ def shard(
     with atomic_folder(out, earlier_files(out)) as folder, progress("Counting", None) as advance:
         shard_texts(set_columns_aside(pieces, text, folder), folder, advance=advance, **settings)
     shards = CountShards(out)
+    noun = "shards" if len(shards) > 1 else "shard"
     say(
         f"Wrote {out}/: {shards.shape[0]:,} documents, {shards.shape[1]:,} words and "
-        f"{shards.word_counts.sum():,.0f} tokens in {len(shards):,} shard{'s' * (len(shards) > 1)}."
+        f"{shards.word_counts.sum():,.0f} tokens in {len(shards):,} {noun}."
     )
     say(f"Next: stmjax fit {out} --response COLUMN")

@@ -6,6 +6,9 @@ from typing import Any
 
 from stmjax.cli.options import Source, Words
 from stmjax.estimators.saving import MODEL_FILE
+from stmjax.estimators.supervised import SupervisedTopicModel
+from stmjax.estimators.topic_model import BaseTopicModel
+from stmjax.estimators.word_regression import WordRegression
 from stmjax.io import Dataset
 from stmjax.io.export import write_csv
 from stmjax.report import write_report, write_table
@@ -16,25 +19,31 @@ REPORT_FILE = "report.html"
 WORDS_PER_TOPIC = 50
 
 
-def write_tables(folder: Path, model: Any) -> Summary:
+def summarise(model: BaseTopicModel) -> Summary:
+    """The model's table, with any intervals at the level that its fit asked for."""
+    if isinstance(model, SupervisedTopicModel):
+        return model.summary(level=model.remembered_options().level)
+    return model.summary()
+
+
+def write_tables(folder: Path, model: BaseTopicModel) -> Summary:
     """Save a model that has topics, with its tables, and return its summary."""
     model.save(folder / MODEL_FILE)
     write_csv(model.top_words(WORDS_PER_TOPIC), folder / "topics.csv")
     if hasattr(model, "search_"):
         write_csv(model.search_, folder / "search.csv")
-    if not hasattr(model, "regressions_"):
-        return model.summary()
-    level = getattr(model, "_level", 0.95)
-    write_table(summary := model.summary(level=level), folder / "coefficients.csv")
-    narrow = model.summary(level=level, n_words=WORDS_IN_PRINT)
-    for suffix in ("md", "tex"):
-        write_table(narrow, folder / f"coefficients.{suffix}")
+    summary = summarise(model)
+    if isinstance(model, SupervisedTopicModel):
+        write_table(summary, folder / "coefficients.csv")
+        narrow = model.summary(level=model.remembered_options().level, n_words=WORDS_IN_PRINT)
+        for suffix in ("md", "tex"):
+            write_table(narrow, folder / f"coefficients.{suffix}")
     return summary
 
 
 def report_on(
     folder: Path,
-    model: Any,
+    model: BaseTopicModel | WordRegression,
     data: Dataset,
     options: tuple[Source, Any, Words],
     *args: Any,

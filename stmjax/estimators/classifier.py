@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from stmjax.estimators.supervised import SupervisedTopicModel
-from stmjax.inputs.columns import check_alignment, read_labels, read_weights
+from stmjax.inputs.columns import check_alignment, match_targets, read_labels, read_weights
 from stmjax.kernels.regression.families import BINOMIAL, MULTINOMIAL, Family
 
 MAX_CLASSES = 100
@@ -126,6 +127,11 @@ class SupervisedTopicClassifier(ClassifierMixin, SupervisedTopicModel):
         odds = [np.column_stack([0 * eta, eta]) if eta.ndim == 1 else eta for eta in predictors]
         return [np.asarray(MULTINOMIAL.mean(eta)) for eta in odds]  # type: ignore[arg-type]
 
+    def _means(self, counts: sparse.csr_array, controls: Any, exposure: Any) -> list[np.ndarray]:
+        if exposure is not None:
+            raise ValueError("This model was fitted without exposure, so it takes none.")
+        return self._probabilities(counts, controls)
+
     def predict_proba(self, documents: Any, controls: Any = None) -> Any:
         """Each class's probability, of shape (n_documents, n_classes); a list for several targets.
 
@@ -154,7 +160,8 @@ class SupervisedTopicClassifier(ClassifierMixin, SupervisedTopicModel):
         predicted = self._likeliest(documents, controls)
         check_alignment(documents, len(predicted[0]), y=y, sample_weight=sample_weight)
         labels, weights, scores = read_labels(y), read_weights(sample_weight), []
-        for guess, target in zip(predicted, self._match_targets(labels.names), strict=True):
+        targets = match_targets(self.target_names_, labels.names)
+        for guess, target in zip(predicted, targets, strict=True):
             known = labels.codes[:, target] >= 0
             right = labels.classes[target][labels.codes[known, target]] == guess[known]
             scores.append(np.average(right, weights=None if weights is None else weights[known]))

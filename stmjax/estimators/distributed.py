@@ -191,11 +191,10 @@ class DistributedMultinomialRegression(WordRegression):
         check_is_fitted(self, "coef_")
         attributes = _read_attributes(X)
         if isinstance(X, np.ndarray) and attributes.shape[1] != self.n_features_in_:
+            hint = " Reshape your data to one row a document." if X.ndim == 1 else ""
             raise ValueError(
                 f"X has {attributes.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-                + " Reshape your data to one row a document."
-                * (X.ndim == 1)
+                f"{self.n_features_in_} features as input.{hint}"
             )
         check_alignment(X, len(attributes), controls=controls)
         return self._encoding.transform(attributes, controls, len(attributes))

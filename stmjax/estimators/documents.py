@@ -39,7 +39,10 @@ class DocumentsMixin:
         False if the training matrix held fractions, which support no intervals.
     """
 
+    vocabulary_: np.ndarray
     vectorizer_: Any
+    word_counts_: np.ndarray
+    whole_counts_: bool
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
@@ -78,15 +81,12 @@ class DocumentsMixin:
 
     def _read_documents(self, documents: Any) -> Matrix:
         """Counts of the words that the model knows, one row a document."""
-        counts, n_unknown = self._known_counts(documents)
+        counts, n_unknown = self._align_words(documents)
         if not np.diff(counts.indptr).all():
-            n_dropped = self.count_dropped(documents).sum()
-            warn_of_empty_rows(
-                counts,
-                getattr(documents, "index", None),
-                "Such rows get the baseline result."
-                + f" In all, {n_dropped:,.0f} unknown tokens were dropped." * bool(n_dropped),
-            )
+            consequence = "Such rows get the baseline result."
+            if n_dropped := self.count_dropped(documents).sum():
+                consequence += f" In all, {n_dropped:,.0f} unknown tokens were dropped."
+            warn_of_empty_rows(counts, getattr(documents, "index", None), consequence)
         elif n_unknown:
             warnings.warn(
                 f"{n_unknown:,} columns name words that the model does not know, so "
@@ -111,12 +111,21 @@ class DocumentsMixin:
             split = self.vectorizer_.build_analyzer()
             seen = set(self.vocabulary_[self.word_counts_ > 0])
             return np.array([sum(w not in seen for w in split(text)) for text in texts], float)
-        known = self._known_counts(documents)[0].sum(axis=1)
+        known = self.known_counts(documents).sum(axis=1)
         if texts is not None:
             return np.zeros(len(texts))
         return np.maximum(as_counts(documents)[0].sum(axis=1) - known, 0)
 
-    def _known_counts(self, documents: Any) -> tuple[Matrix, int]:
+    def known_counts(self, documents: Any) -> Matrix:
+        """Count the words that the model knows, in the order of `vocabulary_`, without warning.
+
+        Returns
+        -------
+        sparse matrix of shape (n_documents, n_words)
+        """
+        return self._align_words(documents)[0]
+
+    def _align_words(self, documents: Any) -> tuple[Matrix, int]:
         """The counts in the model's word order, and how many columns in use it lacks."""
         check_is_fitted(self, "vocabulary_")
         texts = as_texts(documents)

@@ -14,10 +14,10 @@ from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from stmjax.estimators.documents import DocumentsMixin
-from stmjax.estimators.forward import score_forward
 from stmjax.estimators.word_regression import WordRegression
 from stmjax.inputs.columns import as_frame, check_alignment, read_groups
 from stmjax.pipeline.inverse import fit_inverse
+from stmjax.pipeline.inverse.forward import score_forward
 from stmjax.runtime.devices import from_leader, use_devices
 from stmjax.runtime.progress import progress
 from stmjax.runtime.streaming import take
@@ -197,7 +197,7 @@ keep_paths, inference, tol, max_iter, verbose, device
             that the mean or the commonest class gets.
         """
         check_is_fitted(self, "coef_")
-        counts = self._known_counts(X)[0]
+        counts = self.known_counts(X)
         attributes, used = _find_labelled(X, counts, y, controls, groups)
         controls = None if controls is None else as_frame(controls, "control")[0][used]
         counts = take(counts, np.flatnonzero(used))
@@ -216,7 +216,14 @@ keep_paths, inference, tol, max_iter, verbose, device
                 for hidden, test in ((first, folds[second][1]), (second, folds[first][1])):
                     projections[hidden, test] = _project(take(counts, test), coef)
                 advance()
-        return score_forward(projections, folds, design, self._encoding)
+        encoding, factors = self._encoding.encoding, self._encoding.factors
+        scores = [
+            score_forward(
+                projections, folds, design[:, factors == at], categorical=levels is not None
+            )
+            for at, levels in enumerate(encoding.levels)
+        ]
+        return pd.DataFrame(scores, pd.Index(encoding.columns, name="attribute")).reset_index()
 
     def _refit(self, counts: sparse.csr_array, design: np.ndarray) -> np.ndarray:
         settings, free = replace(self._settings(), keep_paths=False), self._encoding.free

@@ -5,12 +5,19 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from stmjax.estimators.supervised import SupervisedTopicModel
-from stmjax.inputs.columns import check_alignment, read_exposure, read_response, read_weights
+from stmjax.inputs.columns import (
+    check_alignment,
+    match_targets,
+    read_exposure,
+    read_response,
+    read_weights,
+)
 from stmjax.kernels.regression.families import FAMILIES, POISSON, Family, get_family
 
 
@@ -166,6 +173,12 @@ class SupervisedTopicRegressor(RegressorMixin, SupervisedTopicModel):
         self.target_names_, self.single_target_ = response.names, response.flat
         return np.where(usable[:, None], response.values, np.nan), [family] * len(response.names)
 
+    def _classes(self) -> list[None]:
+        return [None] * len(self.target_names_)
+
+    def _means(self, counts: sparse.csr_array, controls: Any, exposure: Any) -> list[np.ndarray]:
+        return list(self.predict(counts, controls, exposure).reshape(counts.shape[0], -1).T)
+
     def predict(self, documents: Any, controls: Any = None, exposure: Any = None) -> np.ndarray:
         """The expected response, of shape (n_documents,) or (n_documents, n_targets).
 
@@ -197,7 +210,7 @@ class SupervisedTopicRegressor(RegressorMixin, SupervisedTopicModel):
         predicted = self.predict(documents, controls, exposure)
         check_alignment(documents, len(predicted), y=y, sample_weight=sample_weight)
         response, weights = read_response(y), read_weights(sample_weight)
-        observed = response.values[:, self._match_targets(response.names)]
+        observed = response.values[:, match_targets(self.target_names_, response.names)]
         scores = []
         for truth, guess in zip(observed.T, predicted.reshape(observed.shape).T, strict=True):
             known = ~np.isnan(truth)

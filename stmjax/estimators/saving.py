@@ -3,11 +3,12 @@
 import os
 from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from stmjax.inputs.command_options import CommandOptions
 from stmjax.io.archive import read_archive, write_archive
 from stmjax.saving.migrations import migrate
 from stmjax.saving.state import decode, encode
@@ -18,7 +19,16 @@ MODEL_FILE = "model.stmjax"
 
 
 class SaveMixin:
-    """Gives an estimator `save`."""
+    """Gives an estimator `save`, and a place for the options that the command line reuses."""
+
+    def remember_options(self, options: CommandOptions) -> Self:
+        """Keep the options of the command that fitted this model, to be saved with it."""
+        self._command_options = options
+        return self
+
+    def remembered_options(self) -> CommandOptions:
+        """What `remember_options` was given; the defaults for a model that no command fitted."""
+        return getattr(self, "_command_options", CommandOptions())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model, with its vocabulary and vectoriser, for `stmjax.load`.

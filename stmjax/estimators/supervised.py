@@ -12,7 +12,6 @@ from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from stmjax.estimators.effects import EffectsMixin
-from stmjax.estimators.response_topics import ResponseTopics, fit_with_response_topics
 from stmjax.estimators.topic_model import BaseTopicModel
 from stmjax.inputs.columns import (
     as_frame,
@@ -34,12 +33,12 @@ from stmjax.pipeline.regression import (
     make_sample,
 )
 from stmjax.pipeline.regression.repeats import find_originals
+from stmjax.pipeline.response_topics import assign_folds, count_response_topics
+from stmjax.pipeline.response_topics.stage import ResponseTopics, fit_response_topics
 from stmjax.pipeline.topics import TopicFit
-from stmjax.results.summary import Summary, interval_cautions, summarise_regressions
-
-
-class NoIntervalsError(ValueError, AttributeError):
-    """The model has no intervals. As an AttributeError too, so that `hasattr` says no."""
+from stmjax.results.cautions import interval_cautions
+from stmjax.results.regression_table import summarise_regressions
+from stmjax.results.summary import Summary
 
 
 def _result(read: Callable[[Regression], Any], doc: str) -> property:
@@ -65,8 +64,6 @@ class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
     response_topics: bool
     interval_share: float | None
     response_topics_: ResponseTopics
-    target_names_: list[str]
-    single_target_: bool
 
     coef_ = _result(lambda fit: fit.lasso.coef, "The topics' penalised coefficients.")
     intercept_ = _result(lambda fit: fit.lasso.intercept, "The penalised fit's intercept.")
@@ -151,7 +148,7 @@ class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
         self.control_means_ = design.mean(0)
         standardised = (design - design.mean(0)) / design.std(0) if design.size else None
         if self.response_topics:
-            fit_with_response_topics(self, counts, samples, standardised, read_groups(groups))
+            self._fit_with_response_topics(counts, samples, standardised, read_groups(groups))
         else:
             self._fit_regressions(counts, self._fit_topics(counts, standardised, samples), samples)
         self.decisive_rows_ = self._name_decisive_rows(y)
@@ -167,10 +164,13 @@ class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
             "verbose": self.verbose,
         }
 
+    def _first_offset(self) -> float:
+        return self._default_offset() if self.offset is None else float(self.offset)
+
     def _fit_regressions(
         self, counts: sparse.csr_array, topics: TopicFit, samples: list[Sample]
     ) -> None:
-        offsets = [self._default_offset() if self.offset is None else float(self.offset)]
+        offsets = [self._first_offset()]
         if self.offset is None and offsets[0] > 0 and topics.has_zeros and self.whole_counts_:
             offsets.append(0.0)
 
@@ -188,6 +188,60 @@ class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
         self.regressions_ = fit_regressions(samples, covariates, **self._regression_settings())
         self.proportions_ = proportions[self._transform_offset()]
 
+    def _response_topic_meanings(self) -> list[str]:
+        meanings = []
+        for name, classes in zip(self.target_names_, self._classes(), strict=True):
+            if classes is None:
+                meanings += [f"low {name}", f"high {name}"]
+            else:
+                meanings += [f"{name} = {label}" for label in classes]
+        return meanings
+
+    def _fit_with_response_topics(
+        self,
+        counts: sparse.csr_array,
+        samples: list[Sample],
+        controls: np.ndarray | None,
+        groups: np.ndarray | None,
+    ) -> None:
+        reserved = sum(map(count_response_topics, samples))
+        if isinstance(self.n_components, int | np.integer) and self.n_components <= reserved:
+            raise ValueError(
+                f"The response topics alone are {reserved} (one for each class, or two for each "
+                f"numeric response), so ask for more topics than that, not {self.n_components}."
+            )
+        # The split can fail, so it comes before the long part of the fit.
+        folds = assign_folds(
+            samples,
+            self.target_names_,
+            groups,
+            counts.shape[0],
+            share=self.interval_share,
+            n_folds=self.cv,
+            seed=self._draw_seed(),
+        )
+        others = self._fit_topics(counts, controls, samples, reserved=reserved)
+        self.n_components_, self.draws_ = len(others.topics) + reserved, None
+        fit = fit_response_topics(
+            counts,
+            others,
+            samples,
+            folds,
+            self._response_topic_meanings(),
+            method=self.method_,
+            offset=self._first_offset(),
+            device=self.device,
+            verbose=self.verbose,
+        )
+        self.components_, self.prevalence_ = fit.topics, fit.prevalence
+        self.proportions_, self.response_topics_ = fit.proportions, fit.response_topics
+        self.regressions_ = fit_regressions(
+            samples,
+            [fit.covariate],
+            interval_samples=fit.interval_samples,
+            **self._regression_settings(),
+        )
+
     def _name_decisive_rows(self, y: Any) -> dict[str, str]:
         """For each response that one row decides, that row's label in `y` and its value."""
         named = {}
@@ -199,10 +253,9 @@ class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
         return named
 
     def _warn_of_regressions(self) -> None:
-        for target, (name, fit) in enumerate(
-            zip(self.target_names_, self.regressions_, strict=True)
-        ):
-            cautions = interval_cautions(self, target)
+        fitted = self.fitted_regressions()
+        for response in fitted.responses:
+            name, fit, cautions = response.name, response.fit, interval_cautions(fitted, response)
             for caution in cautions:
                 warnings.warn(f"Response {name!r}: {caution}", DataWarning, stacklevel=5)
             settled = fit.lasso.converged and (fit.intervals is None or fit.intervals.converged)
@@ -218,24 +271,9 @@ class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
         # Responses that chose different covariates share the smoothed proportions.
         return max(fit.offset for fit in self.regressions_)
 
-    def _join(self, values: list[Any]) -> Any:
-        """One response's value as it is; several along a leading axis, or a list if ragged."""
-        if self.single_target_:
-            return np.asarray(values[0])[()]
-        return np.array(values) if len({np.shape(value) for value in values}) == 1 else values
-
     def _gather(self, read: Callable[[Regression], Any]) -> Any:
         check_is_fitted(self)
         return self._join([read(fit) for fit in self.regressions_])
-
-    def _intervals(self) -> list[Intervals]:
-        """Each response's intervals, or an error that says why there are none."""
-        check_is_fitted(self)
-        try:
-            self._require_whole_counts()
-        except ValueError as error:
-            raise NoIntervalsError(*error.args) from None
-        return [fit.intervals for fit in self.regressions_ if fit.intervals is not None]
 
     def _gather_intervals(self, read: Callable[[Intervals], np.ndarray], part: str) -> Any:
         parts = [
@@ -256,14 +294,6 @@ class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
             fit.lasso.predictor(np.where(empty, fit.lasso.centre, covariates[fit.offset]), design)
             for fit in self.regressions_
         ]
-
-    def _match_targets(self, names: list[str]) -> list[int]:
-        """Where each of the model's responses is among new columns: by name, or else by place."""
-        if set(self.target_names_) <= set(names):
-            return [names.index(name) for name in self.target_names_]
-        if len(names) != len(self.target_names_):
-            raise ValueError(f"This model's responses are {self.target_names_}, but y has {names}.")
-        return list(range(len(names)))
 
     def conf_int(self, *, level: float = 0.95) -> np.ndarray:
         """Confidence intervals for the topics' coefficients, around `debiased_coef_`.
@@ -299,4 +329,5 @@ class SupervisedTopicModel(EffectsMixin, BaseTopicModel):
         Summary
             Aligned text when printed, HTML in a notebook; `to_frame()` gives a DataFrame.
         """
-        return summarise_regressions(self, self._intervals(), level, n_words, by, adjust)
+        self._require_intervals()
+        return summarise_regressions(self.fitted_regressions(), level, n_words, by, adjust)

@@ -15,14 +15,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from stmjax.estimators.choosing import read_candidates, search_table
-from stmjax.estimators.documents import DocumentsMixin
-from stmjax.estimators.reading import ReadingMixin
 from stmjax.estimators.saving import SaveMixin
-from stmjax.pipeline.covariates import infer_both
+from stmjax.estimators.topics import TopicsMixin
+from stmjax.inputs.candidates import read_candidates
 from stmjax.pipeline.regression import Sample
+from stmjax.pipeline.search import search
 from stmjax.pipeline.topics import METHODS, TopicFit, fit_topics
-from stmjax.results.summary import Summary, summarise_topics
+from stmjax.results.summary import Summary
+from stmjax.results.topic_tables import search_table, summarise_topics
 from stmjax.runtime.checkpoint import removing_checkpoints
 from stmjax.runtime.devices import from_leader, use_devices
 from stmjax.runtime.streaming import blocks
@@ -30,7 +30,7 @@ from stmjax.runtime.streaming import blocks
 _ENTRIES_AT_ONCE = 50_000
 
 
-class BaseTopicModel(DocumentsMixin, ReadingMixin, SaveMixin, TransformerMixin, BaseEstimator):
+class BaseTopicModel(TopicsMixin, SaveMixin, TransformerMixin, BaseEstimator):
     """Fits topics and finds proportions. `TopicModel` documents the parameters and attributes."""
 
     def __init__(
@@ -86,13 +86,20 @@ class BaseTopicModel(DocumentsMixin, ReadingMixin, SaveMixin, TransformerMixin, 
         if self.max_iter is not None:
             check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
 
+    def _search(
+        self, counts: sparse.csr_array, candidates: list[int] | None, samples: Sequence[Sample]
+    ) -> pd.DataFrame:
+        n_folds = getattr(self, "cv", 5)
+        trials = search(counts, candidates, samples, n_folds=n_folds, verbose=self.verbose)
+        return search_table(trials, getattr(self, "target_names_", ()))
+
     def _choose_n_topics(
         self, counts: sparse.csr_array, samples: Sequence[Sample], reserved: int
     ) -> int:
         candidates = read_candidates(self.n_components)
         if candidates is not None and np.ndim(self.n_components) == 0:
             return candidates[0] - reserved
-        self.search_ = search_table(self, counts, candidates, samples)
+        self.search_ = self._search(counts, candidates, samples)
         return int(self.search_["n_components"][self.search_["chosen"]].item())
 
     def _read_for_search(self, documents: Any, y: Any) -> tuple[sparse.csr_array, list[Sample]]:
@@ -131,7 +138,7 @@ class BaseTopicModel(DocumentsMixin, ReadingMixin, SaveMixin, TransformerMixin, 
         read = BaseTopicModel._read_for_search if y is None else type(self)._read_for_search
         counts, samples = read(draft, documents, y, **columns)
         with use_devices(self.device, local=True):
-            return search_table(draft, counts, read_candidates(candidates), samples)
+            return draft._search(counts, read_candidates(candidates), samples)
 
     def _draw_seed(self) -> int:
         """The fit's one seed."""
@@ -178,24 +185,6 @@ class BaseTopicModel(DocumentsMixin, ReadingMixin, SaveMixin, TransformerMixin, 
                 stacklevel=5,
             )
         return fit
-
-    def _default_offset(self) -> float:
-        return 0.0 if self.method_ == "paper" else 0.2 / self.n_components_
-
-    def _infer(self, counts: sparse.csr_array, offset: float) -> tuple[np.ndarray, np.ndarray]:
-        """Proportions, and the covariates that go with them."""
-        with use_devices(self.device, local=True):
-            return infer_both(
-                counts,
-                self.components_,
-                self.prevalence_,
-                method=self.method_,
-                offset=offset,
-                dispersion=self.dispersion_,
-            )
-
-    def _transform_offset(self) -> float:
-        return self._default_offset()
 
     def transform(self, documents: Any) -> np.ndarray:
         """Each document's topic proportions, the same in any batch.
@@ -320,5 +309,4 @@ class TopicModel(BaseTopicModel):
 
     def summary(self, *, n_words: int = 8, by: str = "probability") -> Summary:
         """A table of the topics, with the `n_words` of each that `top_words` ranks first."""
-        check_is_fitted(self)
-        return summarise_topics(self, n_words, by)
+        return summarise_topics(self.fitted_topics(), n_words, by)

@@ -14,10 +14,10 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from stmjax.estimators.saving import SaveMixin
-from stmjax.inputs.attributes import fit_attributes
+from stmjax.inputs.attributes import Attributes, fit_attributes
 from stmjax.inputs.columns import as_frame, read_groups
 from stmjax.io.memory import require_memory
-from stmjax.pipeline.inverse import Settings, WordFits, assess_words, fit_inverse
+from stmjax.pipeline.inverse import Settings, WordFits, WordTests, assess_words, fit_inverse
 from stmjax.results.word_table import WordTable, summarise_words, tabulate_words
 from stmjax.runtime.devices import use_devices
 from stmjax.runtime.streaming import select
@@ -63,6 +63,14 @@ class WordRegression(SaveMixin, BaseEstimator):
     inference: bool
     verbose: bool | None
     device: str | None
+    _encoding: Attributes
+    _tests: WordTests | None
+
+    @property
+    def encoding_(self) -> Attributes:
+        """How the attributes and the controls became the columns of the design."""
+        check_is_fitted(self, "coef_")
+        return self._encoding
 
     def _settings(self) -> Settings:
         settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
@@ -132,7 +140,7 @@ class WordRegression(SaveMixin, BaseEstimator):
                 stacklevel=4,
             )
 
-    def _require_tests(self) -> Any:
+    def _require_tests(self) -> WordTests:
         check_is_fitted(self, "coef_")
         if not self.whole_counts_:
             raise ValueError(

@@ -192,3 +192,12 @@ def read_exposure(exposure: Any) -> np.ndarray | None:
     values = as_numbers(column, "exposure")
     refuse_rows(values <= 0, column, "exposure", "is not positive")
     return values
+
+
+def match_targets(fitted: list[str], given: list[str]) -> list[int]:
+    """Where each of a fit's responses is among new columns: by name, or else by place."""
+    if set(fitted) <= set(given):
+        return [given.index(name) for name in fitted]
+    if len(given) != len(fitted):
+        raise ValueError(f"This model's responses are {fitted}, but y has {given}.")
+    return list(range(len(given)))

@@ -117,7 +117,7 @@ def check_independent(design: np.ndarray, names: list[str], role: str = "control
         others = [repr(names[other]) for other in np.flatnonzero(np.abs(loadings) > 1e-5)]
         raise ValueError(
             f"The {role}s are collinear: {names[column]!r} follows from "
-            f"{', '.join(others[:6])}{', ...' * (len(others) > 6)}. Leave one of them out."
+            f"{', '.join(others[:6])}{', ...' if len(others) > 6 else ''}. Leave one of them out."
         )
 
 
@@ -143,3 +143,12 @@ def fit_controls(
     if drop_first:
         check_independent(design, encoding.names, role)
     return encoding, design
+
+
+def as_one_row(controls: Any, encoding: Encoding) -> Any:
+    """One document's controls, such as `{"year": 1999}`, as a table of one row."""
+    if isinstance(controls, pd.Series) and set(encoding.columns) <= set(controls.index):
+        controls = controls.to_dict()
+    if isinstance(controls, dict):
+        return {name: np.atleast_1d(value) for name, value in controls.items()}
+    return controls

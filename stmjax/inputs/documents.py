@@ -121,7 +121,10 @@ def warn_of_empty_rows(counts: Matrix, index: Any, consequence: str) -> None:
     if len(empty):
         labelled = isinstance(index, pd.Index)
         rows = ", ".join(map(str, index[empty[:5]] if labelled else empty[:5]))
-        rows += ", ..." * (len(empty) > 5) + ", counting from 0" * (not labelled)
+        if len(empty) > 5:
+            rows += ", ..."
+        if not labelled:
+            rows += ", counting from 0"
         verb, noun = ("has", "row") if len(empty) == 1 else ("have", "rows")
         warnings.warn(
             f"{len(empty):,} of {counts.shape[0]:,} documents {verb} no word of the vocabulary "
@@ -129,3 +132,14 @@ def warn_of_empty_rows(counts: Matrix, index: Any, consequence: str) -> None:
             DataWarning,
             stacklevel=4,
         )
+
+
+def as_one_document(document: Any) -> Any:
+    """One text, or one row of counts, as a collection that holds only it."""
+    if isinstance(document, str):
+        return [document]
+    if isinstance(document, pd.Series) and pd.api.types.is_numeric_dtype(document):
+        return document.to_frame().T
+    if np.ndim(document) == 1 and not isinstance(next(iter(document), ""), str):
+        return document.reshape(1, -1) if hasattr(document, "reshape") else [document]
+    return document

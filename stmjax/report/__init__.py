@@ -4,14 +4,14 @@ Each plot draws on the matplotlib axes that it is given, or on a new figure, and
 """
 
 from stmjax.report.diagnostics import plot_convergence, plot_path, plot_predictions, plot_search
-from stmjax.report.exports import format_table, pyldavis_data, write_table
-from stmjax.report.page import write_report
-from stmjax.report.results import (
+from stmjax.report.estimates import (
     plot_attribute_words,
     plot_coefficients,
     plot_prevalence,
     plot_topic_words,
 )
+from stmjax.report.exports import format_table, pyldavis_data, write_table
+from stmjax.report.page import write_report
 
 __all__ = [
     "format_table",

@@ -10,7 +10,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
+
+from stmjax.estimators.supervised import SupervisedTopicModel
 
 # From Okabe and Ito's palette, which survives colour blindness and printing in grey.
 RISING, FALLING, NEUTRAL, FAINT = "#0072b2", "#d55e00", "#6b7280", "#d1d5db"
@@ -90,14 +93,14 @@ def find(name: Any, known: Sequence[Any], what: str) -> int:
     return 0 if name is None else texts.index(str(name))
 
 
-def require(model: Any, attribute: str, kind: str) -> None:
+def require(model: BaseEstimator, cls: type[BaseEstimator], kind: str) -> None:
     """Refuse a model that is not fitted, or of another kind."""
     check_is_fitted(model)
-    if not hasattr(model, attribute):
+    if not isinstance(model, cls):
         raise ValueError(f"This needs {kind}, and got a {type(model).__name__}.")
 
 
-def find_target(model: Any, response: str | None) -> int:
+def find_target(model: SupervisedTopicModel, response: str | None) -> int:
     """The position of a regressor's or classifier's response."""
-    require(model, "regressions_", "a regressor or a classifier")
+    require(model, SupervisedTopicModel, "a regressor or a classifier")
     return find(response, model.target_names_, "response")

@@ -10,7 +10,10 @@ from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter, StrMet
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from stmjax.inputs.columns import check_alignment, read_labels, read_response
+from stmjax.estimators import SupervisedTopicClassifier
+from stmjax.estimators.supervised import SupervisedTopicModel
+from stmjax.estimators.topic_model import BaseTopicModel
+from stmjax.inputs.columns import check_alignment, match_targets, read_labels, read_response
 from stmjax.report.axes import (
     FAINT,
     FALLING,
@@ -26,7 +29,6 @@ from stmjax.report.axes import (
     require,
     shorten,
 )
-from stmjax.results.summary import class_names
 
 SIZE = (4.4, 3.3)
 _MOST_POINTS = 5000
@@ -48,7 +50,11 @@ def _legend(ax: Axes, lines: list[Any], names: list[str], **style: Any) -> None:
 
 
 def plot_path(
-    model: Any, ax: Panels = None, *, response: str | None = None, label: Any = None
+    model: SupervisedTopicModel,
+    ax: Panels = None,
+    *,
+    response: str | None = None,
+    label: Any = None,
 ) -> Any:
     """The penalised coefficients as the penalty changes, above the cross-validation curve.
 
@@ -65,7 +71,7 @@ def plot_path(
     array of Axes, or Axes
     """
     target = find_target(model, response)
-    fit, classes = model.regressions_[target], class_names(model, target)
+    fit, classes = model.regressions_[target], model.fitted_regressions().responses[target].labels
     lasso, output = fit.lasso, find(label, classes, "class")
     path = lasso.path.reshape(len(lasso.alphas), len(classes), -1)[:, output]
     count = 1 if lasso.cv_loss is None else 2
@@ -78,8 +84,9 @@ def plot_path(
     named = named[np.argsort(-path[-1, named], kind="stable")]
     names = [model.topic_names_[topic] for topic in named]
     _legend(axes[0], [lines[t] for t in named], names, loc="center left", bbox_to_anchor=(1, 0.5))
-    axes[0].set_ylabel("Coefficient" + f"\nfor {shorten(classes[output], 20)}" * (len(classes) > 1))
-    if lasso.cv_loss is not None:
+    for_class = f"\nfor {shorten(classes[output], 20)}" if len(classes) > 1 else ""
+    axes[0].set_ylabel(f"Coefficient{for_class}")
+    if lasso.cv_loss is not None and lasso.cv_std_error is not None:
         scale = 2 if fit.family == "gaussian" else 1
         loss, error = scale * lasso.cv_loss, scale * lasso.cv_std_error
         shown = np.isfinite(loss + error)
@@ -109,7 +116,8 @@ def _draw_numbers(ax: Axes, predicted: np.ndarray, observed: np.ndarray, name: s
     jittered = scatter_documents(ax, predicted, observed)
     ends = [predicted.min(), predicted.max()]
     ax.plot(ends, ends, color="#111827", linewidth=0.9, linestyle="--")
-    ax.set(xlabel=f"Predicted {name}", ylabel=f"Observed {name}" + " (jittered)" * jittered)
+    ax.set_xlabel(f"Predicted {name}")
+    ax.set_ylabel(f"Observed {name} (jittered)" if jittered else f"Observed {name}")
     title = f"{len(observed):,} documents"
     if observed.var():
         title = f"R² = {1 - np.mean((observed - predicted) ** 2) / observed.var():z.2f}, {title}"
@@ -157,16 +165,26 @@ def _draw_confusion(ax: Axes, predicted: np.ndarray, observed: np.ndarray, class
     ax.set_title(_accuracy(predicted, observed), fontsize="medium")
 
 
-def draw_predictions(ax: Axes, model: Any, target: int, predictions: Any, y: Any) -> None:
-    """Draw the output of `predict`, or of a classifier's `predict_proba`, against `y`."""
+def predict_means(model: SupervisedTopicModel, documents: Any, **columns: Any) -> Any:
+    """A classifier's probabilities, or a regressor's expected responses."""
+    if isinstance(model, SupervisedTopicClassifier):
+        return model.predict_proba(documents, **columns)
+    return model.predict(documents, **columns)
+
+
+def draw_predictions(
+    ax: Axes, model: SupervisedTopicModel, target: int, predictions: Any, y: Any
+) -> None:
+    """Draw the output of `predict_means` against `y`."""
     name = shorten(model.target_names_[target], 24)
-    if not hasattr(model, "classes_"):
+    classes = model.fitted_regressions().responses[target].classes
+    if classes is None:
         response = read_response(y)
-        observed = response.values[:, model._match_targets(response.names)[target]]
+        observed = response.values[:, match_targets(model.target_names_, response.names)[target]]
         predicted, known = predictions.reshape(len(observed), -1)[:, target], ~np.isnan(observed)
     else:
-        labels, classes = read_labels(y), model._classes()[target]
-        column = model._match_targets(labels.names)[target]
+        labels = read_labels(y)
+        column = match_targets(model.target_names_, labels.names)[target]
         places = pd.Index(classes).get_indexer(labels.classes[column])
         observed = np.append(places, -1)[labels.codes[:, column]]
         predicted, known = (
@@ -176,7 +194,7 @@ def draw_predictions(ax: Axes, model: Any, target: int, predictions: Any, y: Any
     if not known.any():
         raise ValueError(f"No document has a value of {name!r} that the model could predict.")
     predicted, observed = predicted[known], observed[known]
-    if not hasattr(model, "classes_"):
+    if classes is None:
         _draw_numbers(ax, predicted, observed, name)
     elif len(classes) == 2:
         _draw_calibration(ax, predicted[:, 1], observed, shorten(classes[1], 20))
@@ -186,7 +204,7 @@ def draw_predictions(ax: Axes, model: Any, target: int, predictions: Any, y: Any
 
 
 def plot_predictions(
-    model: Any,
+    model: SupervisedTopicModel,
     documents: Any,
     y: Any,
     ax: Axes | None = None,
@@ -207,7 +225,7 @@ def plot_predictions(
         `controls` and `exposure`, if the fit had them.
     """
     target = find_target(model, response)
-    predictions = getattr(model, "predict_proba", model.predict)(documents, **columns)
+    predictions = predict_means(model, documents, **columns)
     first = predictions[0] if isinstance(predictions, list) else predictions
     check_alignment(documents, len(first), y=y)
     (panel,) = panels(ax, 1, SIZE)
@@ -215,9 +233,9 @@ def plot_predictions(
     return panel
 
 
-def plot_convergence(model: Any, ax: Axes | None = None) -> Axes:
+def plot_convergence(model: BaseTopicModel, ax: Axes | None = None) -> Axes:
     """The log-likelihood per token by sweep: it levels off, or stays level in each chain."""
-    require(model, "history_", "a model with topics")
+    require(model, BaseTopicModel, "a model with topics")
     history = np.asarray(model.history_)
     if not len(history):
         raise ValueError(f'method="{model.method_}" has no sweeps, so there is nothing to plot.')
@@ -239,7 +257,7 @@ def plot_convergence(model: Any, ax: Axes | None = None) -> Axes:
     return finish([panel])
 
 
-def plot_search(search: Any, ax: Panels = None) -> np.ndarray:
+def plot_search(search: pd.DataFrame | BaseTopicModel, ax: Panels = None) -> np.ndarray:
     """Each measure of the search against the number of topics, with the chosen one marked.
 
     Parameters

@@ -1,16 +1,20 @@
 """Results for other programs: tables in three formats, and the data that pyLDAvis takes."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from stmjax.estimators.topic_model import BaseTopicModel
+from stmjax.inputs.documents import DataWarning
 from stmjax.io.export import format_csv, write_csv
 from stmjax.io.typeset import latex_table, markdown_table, write_text
 from stmjax.report.axes import require
-from stmjax.results.summary import Summary, format_p
+from stmjax.results.formatting import format_p
+from stmjax.results.summary import Summary
 
 WORDS_IN_PRINT = 4
 """A topic's words in a typeset table: with more, twenty topics overrun a page."""
@@ -68,7 +72,7 @@ def write_table(table: Summary | pd.DataFrame, path: str | os.PathLike[str]) -> 
         write_text(format_table(table, kind), path)
 
 
-def pyldavis_data(model: Any, documents: Any) -> dict[str, Any]:
+def pyldavis_data(model: BaseTopicModel, documents: Any) -> dict[str, Any]:
     """The arguments of `pyLDAvis.prepare`, which keep this model's order and numbers of topics.
 
     Empty documents and unused words are left out, as pyLDAvis cannot take them.
@@ -80,12 +84,15 @@ def pyldavis_data(model: Any, documents: Any) -> dict[str, Any]:
     >>> pyldavis_data(TopicModel(2, method="mle").fit(counts), counts)["doc_lengths"].tolist()
     [17.0, 18.0, 18.0]
     """
-    require(model, "topic_names_", "a model with topics")
-    counts = model._known_counts(documents)[0]
+    require(model, BaseTopicModel, "a model with topics")
+    counts = model.known_counts(documents)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)  # empty documents are left out below
+        proportions = np.asarray(model.transform(documents))
     lengths, words = counts.sum(1), model.components_.any(0)
     return {
         "topic_term_dists": model.components_[:, words],
-        "doc_topic_dists": model._infer(counts, model._transform_offset())[0][lengths > 0],
+        "doc_topic_dists": proportions[lengths > 0],
         "doc_lengths": lengths[lengths > 0],
         "vocab": model.vocabulary_[words].tolist(),
         "term_frequency": counts.sum(0)[words],

@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stmjax.estimators.word_regression import WordRegression
 from stmjax.inputs.columns import as_frame
 from stmjax.report.axes import NEUTRAL, RISING, finish, label_rows, panels, shorten
 from stmjax.report.diagnostics import SIZE, scatter_documents
-from stmjax.report.parts import Shelf, downloads, figure
-from stmjax.report.results import plot_attribute_words, strongest_words
+from stmjax.report.estimates import plot_attribute_words, strongest_words
+from stmjax.report.parts import QuotedCorpus, downloads, figure
 
 _WORDS_SHOWN = 12
 _MOST_DRAWN = 12
 
 
-def _is_level(model: Any, column: int) -> bool:
-    return model._encoding.encoding.levels[model._encoding.factors[column]] is not None
+def _is_level(model: WordRegression, column: int) -> bool:
+    return model.encoding_.encoding.levels[model.encoding_.factors[column]] is not None
 
 
 def _plot_projection(projection: np.ndarray, values: np.ndarray, name: str, is_level: bool) -> Any:
@@ -32,13 +33,16 @@ def _plot_projection(projection: np.ndarray, values: np.ndarray, name: str, is_l
             boxes[key].set(color=NEUTRAL, linewidth=0.7)
         label_rows(ax, [name, "the others"], fontsize="small")
     else:
-        ax.set_ylabel(name + " (jittered)" * scatter_documents(ax, projection, values))
+        jittered = scatter_documents(ax, projection, values)
+        ax.set_ylabel(f"{name} (jittered)" if jittered else name)
     ax.set_xlabel("Projection (cross-fitted)")
     return finish([ax])
 
 
-def _projection_figures(model: Any, shelf: Shelf, projections: np.ndarray) -> list[dict[str, Any]]:
-    attributes, encoding = as_frame(shelf.y, "y")[0], model._encoding
+def _projection_figures(
+    model: WordRegression, corpus: QuotedCorpus, projections: np.ndarray
+) -> list[dict[str, Any]]:
+    attributes, encoding = as_frame(corpus.y, "y")[0], model.encoding_
     known = attributes.notna().all(axis=1).to_numpy() & (projections[:, -1] > 0)
     design, figures = encoding.encoding.transform(attributes[known], known.sum()), []
     for column, name in enumerate(model.attribute_names_[:_MOST_DRAWN]):
@@ -50,7 +54,9 @@ def _projection_figures(model: Any, shelf: Shelf, projections: np.ndarray) -> li
     return figures
 
 
-def _extremes(model: Any, shelf: Shelf, projections: np.ndarray, column: int) -> dict[str, Any]:
+def _extremes(
+    model: WordRegression, corpus: QuotedCorpus, projections: np.ndarray, column: int
+) -> dict[str, Any]:
     """The documents that project furthest each way, among those of at least median length."""
     lengths, loadings = projections[:, -1], model.coef_[:, column]
     rows = np.flatnonzero((lengths >= np.median(lengths)) & (lengths > 0))
@@ -61,7 +67,7 @@ def _extremes(model: Any, shelf: Shelf, projections: np.ndarray, column: int) ->
         best = np.argsort(-weights)[:100]
         keywords = set(model.vocabulary_[best[weights[best] > 0]])
         ends[key] = [
-            shelf.show(row, keywords, f"projection {projections[row, column]:z.3g}")
+            corpus.show(row, keywords, f"projection {projections[row, column]:z.3g}")
             for row in rows[::-sign][:2]
             if len(rows) >= 4
         ]
@@ -69,8 +75,8 @@ def _extremes(model: Any, shelf: Shelf, projections: np.ndarray, column: int) ->
 
 
 def describe(
-    model: Any,
-    shelf: Shelf | None,
+    model: WordRegression,
+    corpus: QuotedCorpus | None,
     projections: np.ndarray | None,
     scores: pd.DataFrame | None,
     fdr: float,
@@ -79,10 +85,10 @@ def describe(
     summary = model.summary(_WORDS_SHOWN, fdr=fdr)
     table, sections = summary.to_frame(), iter(summary.sections)
     checks = []
-    if shelf is not None and projections is not None and shelf.y.shape[1]:
-        checks = _projection_figures(model, shelf, projections)
-    elif shelf is not None and projections is None:
-        projections = np.asarray(model.transform(shelf.documents))
+    if corpus is not None and projections is not None and corpus.y.shape[1]:
+        checks = _projection_figures(model, corpus, projections)
+    elif corpus is not None and projections is None:
+        projections = np.asarray(model.transform(corpus.documents))
 
     attributes = []
     for column, name in enumerate(model.attribute_names_):
@@ -101,16 +107,17 @@ def describe(
             caption = f"The words with most evidence for {name}, which flatters their loadings."
             draw = partial(plot_attribute_words, model, attribute=name, fdr=fdr)
             entry["figure"] = figure(f"words-{name}", caption, draw)
-        if shelf is not None and projections is not None:
-            entry |= _extremes(model, shelf, projections, column)
+        if corpus is not None and projections is not None:
+            entry |= _extremes(model, corpus, projections, column)
         attributes.append(entry)
 
     facts = [f"{model.n_documents_:,} documents", f"{len(model.vocabulary_):,} words"]
-    facts += [f"{model.n_groups_ or 0:,} groups"] * bool(model.n_groups_)
+    if model.n_groups_:
+        facts.append(f"{model.n_groups_:,} groups")
     if model.control_names_:
-        facts.append(f"controlling for {', '.join(model._encoding.controls.columns)}")
+        facts.append(f"controlling for {', '.join(model.encoding_.controls.columns)}")
     return {
-        "question": f"Which words go with {', '.join(model._encoding.encoding.columns[:6])}?",
+        "question": f"Which words go with {', '.join(model.encoding_.encoding.columns[:6])}?",
         "facts": [*facts, "inverse regression"],
         "attributes": attributes,
         "n_words": len(model.vocabulary_),

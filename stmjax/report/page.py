@@ -13,12 +13,15 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from sklearn.utils.validation import check_is_fitted
 
+from stmjax.estimators.documents import DocumentsMixin
+from stmjax.estimators.topic_model import BaseTopicModel
+from stmjax.estimators.word_regression import WordRegression
 from stmjax.inputs.columns import check_alignment
 from stmjax.inputs.documents import DataWarning, as_texts
 from stmjax.io.typeset import write_text
 from stmjax.pipeline.covariates import reusing_proportions
 from stmjax.report import inverse_page, topic_page
-from stmjax.report.parts import Shelf, describe_settings
+from stmjax.report.parts import QuotedCorpus, describe_settings
 
 _RECORD = re.compile(r'<script type="application/json" id="record">(.*?)</script>', re.DOTALL)
 _NUMBER = re.compile(r"(?<= )[+-]?(\d[\d.]*|inf)(?= in | to | percentage |\))")
@@ -28,7 +31,9 @@ def _typeset(numbers: str) -> str:
     return numbers.replace("-", "\u2212").replace("inf", "∞")
 
 
-def _render(template: str, model: Any, record: dict[str, Any], **variables: Any) -> str:
+def _render(
+    template: str, model: BaseTopicModel | WordRegression, record: dict[str, Any], **variables: Any
+) -> str:
     environment = Environment(
         loader=PackageLoader("stmjax.report"),
         autoescape=True,
@@ -42,27 +47,34 @@ def _render(template: str, model: Any, record: dict[str, Any], **variables: Any)
     return environment.get_template(template).render(record=record, settings=settings, **variables)
 
 
-def _render_topics(model: Any, record: dict[str, Any]) -> str:
+def _render_topics(model: BaseTopicModel, record: dict[str, Any]) -> str:
     variables = topic_page.describe(model, record["seen"], record["level"])
     return _render("topics.html", model, record, **variables)
 
 
-def _shelve(model: Any, documents: Any, y: Any, texts: Any, labels: Any, **others: Any) -> Shelf:
-    if not hasattr(model, "_known_counts"):
+def _gather_documents(
+    model: BaseTopicModel | WordRegression,
+    documents: Any,
+    y: Any,
+    texts: Any,
+    labels: Any,
+    **others: Any,
+) -> QuotedCorpus:
+    if not isinstance(model, DocumentsMixin):
         raise ValueError(f"A {type(model).__name__} does not read documents. Leave them out.")
-    counts, index = model._known_counts(documents)[0], getattr(documents, "index", None)
+    counts, index = model.known_counts(documents), getattr(documents, "index", None)
     check_alignment(documents, counts.shape[0], y=y, texts=texts, labels=labels, **others)
     if labels is None:
         labels = index if isinstance(index, pd.Index) else range(counts.shape[0])
     if (own := as_texts(documents)) is not None:
         documents = counts  # so that the words are counted once
     texts = own if texts is None else as_texts(texts)
-    return Shelf(documents, counts, model.vocabulary_, list(labels), texts, y)
+    return QuotedCorpus(documents, counts, model.vocabulary_, list(labels), texts, y)
 
 
 @reusing_proportions()
 def write_report(
-    model: Any,
+    model: BaseTopicModel | WordRegression,
     path: str | os.PathLike[str],
     documents: Any = None,
     y: Any = None,
@@ -117,7 +129,7 @@ def write_report(
     True
     """
     check_is_fitted(model)
-    if not hasattr(model, "components_") and not hasattr(model, "attribute_names_"):
+    if not isinstance(model, BaseTopicModel | WordRegression):
         raise ValueError(f"There is no report for a {type(model).__name__}.")
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
@@ -125,20 +137,20 @@ def write_report(
         raise ValueError("y, texts, labels and projections describe documents: pass those too.")
     rows = [(str(name), str(value)) for name, value in (settings or {}).items()]
     record: dict[str, Any] = {"title": title, "level": level, "settings": rows, "seen": {}}
-    shelf = None
+    corpus = None
     if documents is not None:
         others = {"controls": controls, "exposure": exposure, "projections": projections}
-        shelf = _shelve(model, documents, y, texts, labels, **others)
+        corpus = _gather_documents(model, documents, y, texts, labels, **others)
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)  # the fit has counted the empty documents
-        if hasattr(model, "attribute_names_"):
+        if isinstance(model, WordRegression):
             projections = None if projections is None else np.asarray(projections)
-            variables = inverse_page.describe(model, shelf, projections, scores, fdr)
+            variables = inverse_page.describe(model, corpus, projections, scores, fdr)
             html = _render("inverse.html", model, record, **variables)
         else:
             columns = {"controls": controls} | ({} if exposure is None else {"exposure": exposure})
-            record["seen"] = {} if shelf is None else topic_page.observe(model, shelf, columns)
+            record["seen"] = {} if corpus is None else topic_page.observe(model, corpus, columns)
             if stability is not None:
                 record["seen"]["stability"] = stability["similarity"].tolist()
             html = _render_topics(model, record)
@@ -154,6 +166,6 @@ def read_record(path: Path) -> dict[str, Any]:
     return json.loads(found[1])
 
 
-def rewrite_report(model: Any, path: Path, record: dict[str, Any]) -> None:
+def rewrite_report(model: BaseTopicModel, path: Path, record: dict[str, Any]) -> None:
     """Write a report again without its documents, as when the topics have new names."""
     write_text(_render_topics(model, record), path)

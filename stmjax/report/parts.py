@@ -14,6 +14,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
+from stmjax.estimators.topic_model import BaseTopicModel
+from stmjax.estimators.word_regression import WordRegression
 from stmjax.inputs.columns import as_frame
 from stmjax.report.axes import detached, shorten
 from stmjax.report.exports import format_table
@@ -59,7 +61,8 @@ def downloads(name: str, table: Summary | pd.DataFrame, kinds: Collection[str] =
     for label in kinds:
         kind, suffix = _FORMATS[label]
         text = format_table(table, kind)
-        text = "\ufeff" * (kind == "csv" and not text.isascii()) + text  # for Excel
+        if kind == "csv" and not text.isascii():
+            text = "\ufeff" + text  # Excel needs the byte order mark to read UTF-8
         address = data_address(text, "text/plain;charset=utf-8")
         links.append({"label": label, "file": f"{name}.{suffix}", "address": address})
     return links
@@ -83,7 +86,8 @@ def excerpt(text: str, keywords: Collection[str]) -> list[tuple[str, bool]]:
     totals = np.cumsum([0, *hits])
     gains = totals[_EXCERPT_WORDS:] - totals[: -_EXCERPT_WORDS or None]
     start = int(gains.argmax()) if len(gains) else 0
-    pieces, room = [("…", False)] * (start > 0), _EXCERPT_CHARACTERS
+    pieces = [("…", False)] if start > 0 else []
+    room = _EXCERPT_CHARACTERS
     for at in range(start, len(words)):
         if room <= 0 or at == start + _EXCERPT_WORDS:
             return [*pieces, ("…", False)]
@@ -93,7 +97,7 @@ def excerpt(text: str, keywords: Collection[str]) -> list[tuple[str, bool]]:
 
 
 @dataclass
-class Shelf:
+class QuotedCorpus:
     """The documents as the report may show them."""
 
     documents: Any
@@ -124,10 +128,14 @@ class Shelf:
                 count = f"{number:,.0f}" if number % 1 == 0 else f"{number:.3g}"
                 pieces += [(f"{shorten(word, 60)}\u00a0({count})", word in keywords)]
         label = shorten(self.labels[row], 80)
-        return {"label": "Document " * label.isdecimal() + label, "facts": facts, "pieces": pieces}
+        if label.isdecimal():
+            label = f"Document {label}"
+        return {"label": label, "facts": facts, "pieces": pieces}
 
 
-def describe_settings(model: Any, given: dict[str, str]) -> list[tuple[str, str]]:
+def describe_settings(
+    model: BaseTopicModel | WordRegression, given: dict[str, str]
+) -> list[tuple[str, str]]:
     """What someone needs in order to repeat the fit."""
     parameters = model.get_params(deep=False)
     plain = str | int | float | list | tuple | None

@@ -6,18 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stmjax.report import diagnostics, results
+from stmjax.estimators.supervised import SupervisedTopicModel
+from stmjax.estimators.topic_model import BaseTopicModel
+from stmjax.report import diagnostics, estimates
 from stmjax.report.axes import panels
 from stmjax.report.exports import WORDS_IN_PRINT
-from stmjax.report.parts import Shelf, downloads, figure, place, ruler
-from stmjax.results.summary import (
-    PROBABILITY_COLUMNS,
-    Summary,
-    class_names,
-    format_p,
-    format_points,
-    interval_cautions,
-)
+from stmjax.report.parts import QuotedCorpus, downloads, figure, place, ruler
+from stmjax.results.cautions import interval_cautions
+from stmjax.results.effects import PROBABILITY_COLUMNS
+from stmjax.results.fitted import FittedRegressions, FittedResponse, FittedTopics
+from stmjax.results.formatting import format_p, format_points
+from stmjax.results.summary import Summary
 
 _DOCUMENTS_SHOWN = 3
 _MOST_RESPONSES_DRAWN = 6
@@ -28,36 +27,38 @@ _FITTED = {
 }
 
 
-def observe(model: Any, shelf: Shelf, columns: dict[str, Any]) -> dict[str, Any]:
+def observe(model: BaseTopicModel, corpus: QuotedCorpus, columns: dict[str, Any]) -> dict[str, Any]:
     """All that the report takes from the documents. Topics' names play no part in it."""
-    best = model.top_documents(shelf.documents, _DOCUMENTS_SHOWN)
-    rankings = [model._best_columns(25, by) for by in ("probability", "frex")]
+    best = model.top_documents(corpus.documents, _DOCUMENTS_SHOWN)
+    rankings = [model.fitted_topics().best_columns(25, by) for by in ("probability", "frex")]
     documents = []
     for name, *own in zip(model.topic_names_, *rankings, strict=True):
         keywords, rows = set(model.vocabulary_[np.concatenate(own)]), best[best["topic"] == name]
         pairs = zip(rows["position"], rows["proportion"], strict=True)
         documents.append(
-            [shelf.show(at, keywords, f"{share:.0%} this topic") for at, share in pairs]
+            [corpus.show(at, keywords, f"{share:.0%} this topic") for at, share in pairs]
         )
 
     figures = []
-    if shelf.y.shape[1] and hasattr(model, "regressions_"):
-        predictions = getattr(model, "predict_proba", model.predict)(shelf.documents, **columns)
+    if corpus.y.shape[1] and isinstance(model, SupervisedTopicModel):
+        predictions = diagnostics.predict_means(model, corpus.documents, **columns)
 
         def draw(target: int) -> Any:
             (ax,) = panels(None, 1, diagnostics.SIZE)
-            diagnostics.draw_predictions(ax, model, target, predictions, shelf.y)
+            diagnostics.draw_predictions(ax, model, target, predictions, corpus.y)
             return ax
 
         for target, name in enumerate(model.target_names_[:_MOST_RESPONSES_DRAWN]):
             what = _FITTED.get(model.regressions_[target].family, "Observed against predicted {}.")
             caption = f"{what.format(name)} On the documents of the fit, so it flatters the model."
             figures.append(figure(f"predictions-{name}", caption, partial(draw, target)))
-    coherence = model.describe_topics(shelf.documents)["coherence"].tolist()
+    coherence = model.describe_topics(corpus.documents)["coherence"].tolist()
     return {"documents": documents, "figures": figures, "coherence": coherence}
 
 
-def _forest(model: Any, cells: pd.DataFrame, rows: pd.DataFrame, span: Any) -> list[dict[str, Any]]:
+def _forest(
+    topics: FittedTopics, cells: pd.DataFrame, rows: pd.DataFrame, span: Any
+) -> list[dict[str, Any]]:
     """The summary's printed rows, with what it takes to draw the topics' intervals."""
     numbers, drawn, points = rows.set_index("term"), [], {}
     if "probability" in rows:
@@ -73,7 +74,7 @@ def _forest(model: Any, cells: pd.DataFrame, rows: pd.DataFrame, span: Any) -> l
             entry["coef"], entry["interval"] = points[term][0], f"[{', '.join(points[term][1:])}]"
         if term in numbers.index:
             row = numbers.loc[term]
-            entry |= {"number": model._find_topic(term), "at": place(row["coef"], span)}
+            entry |= {"number": topics.find(term), "at": place(row["coef"], span)}
             entry["side"] = "up" if row["lower"] > 0 else "down" if row["upper"] < 0 else "flat"
             if not row["separated"]:
                 entry |= {key: place(row[key], span) for key in ("lower", "upper")}
@@ -84,9 +85,11 @@ def _forest(model: Any, cells: pd.DataFrame, rows: pd.DataFrame, span: Any) -> l
     return drawn
 
 
-def _findings(model: Any, target: int, rows: pd.DataFrame, level: float) -> list[dict[str, Any]]:
+def _findings(
+    topics: FittedTopics, response: FittedResponse, rows: pd.DataFrame, level: float
+) -> list[dict[str, Any]]:
     """The largest effect that stands in each direction; of classes, a card for each."""
-    name, family = model.target_names_[target], model.regressions_[target].family
+    name, classes = response.name, response.classes
     rows = rows.assign(stands=(rows["p_adjusted"] < 1 - level) | rows["separated"])
     shown = rows["stands"]
     if "probability" in rows:
@@ -95,30 +98,32 @@ def _findings(model: Any, target: int, rows: pd.DataFrame, level: float) -> list
     rows = rows[shown].assign(size=lambda kept: kept["coef"].abs())
     rows = rows.sort_values(["stands", "size"], ascending=False)
     rising, falling = rows[rows["coef"] > 0], rows[rows["coef"] < 0]
-    if family == "multinomial":
-        picks = [(f"Towards {c}", rising[rising["class"] == c]) for c in class_names(model, target)]
-    elif family == "binomial":
-        first, second = (f"Towards {name} = {label}" for label in model._classes()[target])
-        picks = [(second, rising), (first, falling)]
-    else:
+    if classes is None:
         picks = [(f"Higher {name}", rising), (f"Lower {name}", falling)]
+    elif response.fit.family == "multinomial":
+        picks = [(f"Towards {c}", rising[rising["class"] == c]) for c in response.labels]
+    else:
+        first, second = (f"Towards {name} = {label}" for label in classes)
+        picks = [(second, rising), (first, falling)]
     cards = []
     for heading, found in picks:
         if len(found):
             best = found.iloc[0]
-            cards.append({"heading": heading, "number": model._find_topic(best["term"]), **best})
-        elif hasattr(model, "classes_"):
+            cards.append({"heading": heading, "number": topics.find(best["term"]), **best})
+        elif classes is not None:
             cards.append({"heading": heading})
     return cards
 
 
-def _verdict(model: Any, target: int, rows: pd.DataFrame, level: float) -> str:
-    fit, name = model.regressions_[target], model.target_names_[target]
+def _verdict(
+    fitted: FittedRegressions, response: FittedResponse, rows: pd.DataFrame, level: float
+) -> str:
+    fit, name, n_topics = response.fit, response.name, fitted.topics.n_topics
     count = rows["term"][rows["p_adjusted"] < 1 - level].nunique()
-    some = "All" if count == model.n_components_ else f"{count or 'None'} of the"
+    some = "All" if count == n_topics else f"{count or 'None'} of the"
     verb = "go" if count > 1 else "goes" if count else "can be shown to go"
     verdict = (
-        f"{some} {model.n_components_} topics {verb} with {name}, at the {100 * (1 - level):g}% "
+        f"{some} {n_topics} topics {verb} with {name}, at the {100 * (1 - level):g}% "
         f"level after allowing for {len(rows)} tests."
     )
     if rows["separated"].all():
@@ -128,7 +133,7 @@ def _verdict(model: Any, target: int, rows: pd.DataFrame, level: float) -> str:
         )
     if fit.lasso.explained is not None:
         what = "variance" if fit.family == "gaussian" else "deviance"
-        if model.controls_.names:
+        if fitted.controls.names:
             what += " that the controls leave"
         verdict += (
             f" In cross-validation the topics explain {fit.lasso.explained:.0%} of the {what}."
@@ -136,22 +141,24 @@ def _verdict(model: Any, target: int, rows: pd.DataFrame, level: float) -> str:
     return verdict
 
 
-def _responses(model: Any, summary: Summary, level: float) -> list[dict[str, Any]]:
+def _responses(model: SupervisedTopicModel, summary: Summary, level: float) -> list[dict[str, Any]]:
     table, sections, responses = summary.to_frame(), iter(summary.sections), []
     table.loc[table["kind"] == "topic", "sentence"] = model.effects(level=level)["sentence"].array
-    for target, name in enumerate(model.target_names_):
-        blocks, tables = results.drawable(model, target, table), []
+    fitted = model.fitted_regressions()
+    for response in fitted.responses:
+        blocks, tables = estimates.drawable(response, table), []
         own = pd.concat(blocks)
-        span = results.limits(own)
+        span = estimates.limits(own)
         for rows, section in zip(blocks, sections, strict=False):
-            forest, separated = _forest(model, section.cells, rows, span), rows["separated"].any()
+            forest = _forest(fitted.topics, section.cells, rows, span)
+            separated = rows["separated"].any()
             tables.append({"heading": section.heading, "rows": forest, "separated": separated})
-        cautions = interval_cautions(model, target)
+        cautions = interval_cautions(fitted, response)
         responses.append(
             {
-                "name": name,
-                "verdict": _verdict(model, target, own, level),
-                "findings": _findings(model, target, own, level),
+                "name": response.name,
+                "verdict": _verdict(fitted, response, own, level),
+                "findings": _findings(fitted.topics, response, own, level),
                 "cautions": cautions,
                 "notes": [note for note in section.notes if note not in cautions],
                 "tables": tables,
@@ -164,23 +171,28 @@ def _responses(model: Any, summary: Summary, level: float) -> list[dict[str, Any
     return responses
 
 
-def _figures(model: Any, level: float, has_intervals: bool) -> tuple[list[Any], list[Any]]:
+def _figures(
+    model: BaseTopicModel, level: float, has_intervals: bool
+) -> tuple[list[Any], list[Any]]:
     """Figures of the results, and of the diagnostics."""
     found, checks = [], []
-    for target, name in enumerate(getattr(model, "target_names_", [])[:_MOST_RESPONSES_DRAWN]):
-        labels = class_names(model, target)
-        if has_intervals and len(labels) <= _MOST_CLASSES_DRAWN:
+    responses = []
+    if isinstance(model, SupervisedTopicModel):
+        responses = model.fitted_regressions().responses
+    for response in responses[:_MOST_RESPONSES_DRAWN]:
+        name = response.name
+        if has_intervals and len(response.labels) <= _MOST_CLASSES_DRAWN:
             what = "Coefficients for"
-            if model.regressions_[target].intervals.probabilities is not None:
+            if response.intervals.probabilities is not None:
                 what = "Effects on the probabilities of"
             caption = f"{what} {name}. Filled points' intervals leave out zero."
-            draw = partial(results.plot_coefficients, model, response=name, level=level)
+            draw = partial(estimates.plot_coefficients, model, response=name, level=level)
             found.append(figure(f"coefficients-{name}", caption, draw))
         caption = f"The penalised fit that predicts {name}, as its penalty changes."
         draw = partial(diagnostics.plot_path, model, response=name)
         checks.append(figure(f"path-{name}", caption, draw))
     found.append(
-        figure("prevalence", "The topics' shares.", partial(results.plot_prevalence, model))
+        figure("prevalence", "The topics' shares.", partial(estimates.plot_prevalence, model))
     )
     if len(model.history_):
         caption = "The fit, sweep by sweep. " + (
@@ -197,17 +209,17 @@ def _figures(model: Any, level: float, has_intervals: bool) -> tuple[list[Any], 
     return found, checks
 
 
-def describe(model: Any, seen: dict[str, Any], level: float) -> dict[str, Any]:
+def describe(model: BaseTopicModel, seen: dict[str, Any], level: float) -> dict[str, Any]:
     """The template's variables, from the model and from what `observe` returned."""
-    supervised = hasattr(model, "regressions_")
+    fitted, supervised = model.fitted_topics(), isinstance(model, SupervisedTopicModel)
     has_intervals = supervised and model.whole_counts_ and model.n_components_ > 1
     table = model.describe_topics()
     for measure in ("stability", "coherence"):
         if measure in seen:
             table.insert(2, measure, pd.Series(seen[measure], dtype=float))
-    meanings = model.response_topics_.meanings if hasattr(model, "response_topics_") else {}
+    meanings = {} if fitted.response_topics is None else fitted.response_topics.meanings
     page: dict[str, Any] = {"responses": [], "notes": [], "cautions": [], "downloads": []}
-    if has_intervals:
+    if has_intervals and isinstance(model, SupervisedTopicModel):
         summary = model.summary(level=level)
         page["responses"], page["notes"] = _responses(model, summary, level), summary.notes
         page["downloads"] = downloads(
@@ -223,9 +235,9 @@ def describe(model: Any, seen: dict[str, Any], level: float) -> dict[str, Any]:
             "Fewer topics, or more sweeps, would help."
         )
 
-    topics, likeliest = table.to_dict("records"), model._best_columns(10, "probability")
-    others = {by: model._best_columns(10, by) for by in ("frex", "lift")}
-    lines = results.word_lines(model, 8, "probability", 64)
+    topics, likeliest = table.to_dict("records"), fitted.best_columns(10, "probability")
+    others = {by: fitted.best_columns(10, by) for by in ("frex", "lift")}
+    lines = estimates.word_lines(fitted, 8, "probability", 64)
     for number, (topic, columns) in enumerate(zip(topics, likeliest, strict=True)):
         topic["line"], topic["meaning"] = lines[number], meanings.get(number)
         chances = model.components_[number, columns]
@@ -242,7 +254,8 @@ def describe(model: Any, seen: dict[str, Any], level: float) -> dict[str, Any]:
     found, checks = _figures(model, level, has_intervals)
     names = ", ".join(getattr(model, "target_names_", [])[:6])
     facts = [f"{model.n_documents_:,} documents", f"{model.n_features_in_:,} words"]
-    facts += [f"{model.n_components_} topics" + ", by a search" * hasattr(model, "search_")]
+    searched = "" if fitted.search is None else ", by a search"
+    facts.append(f"{fitted.n_topics} topics{searched}")
     if supervised and model.controls_.columns:
         facts.append(f"controlling for {', '.join(model.controls_.columns)}")
     return page | {

@@ -6,6 +6,7 @@ from itertools import compress
 import numpy as np
 
 from stmjax.pipeline.regression import Intervals, Regression
+from stmjax.results.fitted import FittedRegressions, FittedResponse
 
 _CAUSES = {
     "rare": "Too few documents are in, or outside, {} for so many topics and controls. Merging "
@@ -18,7 +19,7 @@ _CAUSES = {
 }
 
 
-def open_ended_caution(intervals: Intervals, classes: Sequence[object] | None) -> list[str]:
+def _open_ended_caution(intervals: Intervals, classes: Sequence[object] | None) -> list[str]:
     """Why some intervals have an infinite end. `classes` is None for a count."""
     unbounded = np.ravel(intervals.unbounded)
     # A model of format 1 did not record the cause.
@@ -48,7 +49,7 @@ def open_ended_caution(intervals: Intervals, classes: Sequence[object] | None) -
     return [" ".join(sentences)]
 
 
-def unknown_terms_caution(fit: Regression, terms: Sequence[str]) -> list[str]:
+def _unknown_terms_caution(fit: Regression, terms: Sequence[str]) -> list[str]:
     """That the data say nothing about these topics or controls."""
     if not terms:
         return []
@@ -60,7 +61,7 @@ def unknown_terms_caution(fit: Regression, terms: Sequence[str]) -> list[str]:
     ]
 
 
-def decisive_row_caution(row: str | None) -> list[str]:
+def _decisive_row_caution(row: str | None) -> list[str]:
     """That one row, described as in `decisive_rows_`, decides the fit."""
     if row is None:
         return []
@@ -68,4 +69,19 @@ def decisive_row_caution(row: str | None) -> list[str]:
         f"The response in {row} decides the fit: it moves the coefficients by more than the "
         "standard errors that all the other rows give. The intervals allow for that, and are wide. "
         "Check the value; if it is an error, or a code for a missing answer, leave it empty."
+    ]
+
+
+def interval_cautions(fitted: FittedRegressions, response: FittedResponse) -> list[str]:
+    """What the data cannot tell about one response, and what to do about it."""
+    intervals, n_topics = response.fit.intervals, fitted.topics.n_topics
+    if intervals is None:
+        return []
+    unknown = np.isinf(np.atleast_2d(intervals.std_errors)).any(0)
+    unknown[:n_topics] &= n_topics > 1
+    terms = np.array([*fitted.topics.names, *fitted.controls.names])[unknown]
+    return [
+        *_decisive_row_caution(response.decisive_row),
+        *_open_ended_caution(intervals, None if response.classes is None else response.labels),
+        *_unknown_terms_caution(response.fit, terms.tolist()),
     ]

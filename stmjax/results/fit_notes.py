@@ -1,8 +1,9 @@
 """What a summary says about the fit of the topics."""
 
-from typing import Any
-
 import pandas as pd
+
+from stmjax.pipeline.response_topics.stage import ResponseTopics
+from stmjax.results.fitted import FittedTopics
 
 _NOTICEABLE = 1.02  # times the multinomial's variance
 
@@ -31,26 +32,33 @@ def _overdispersion_note(factor: float, n_multiplicative: int) -> str:
     return note
 
 
-def fit_notes(model: Any) -> list[str]:
+def fit_title(topics: FittedTopics) -> str:
+    """The sizes and the method."""
+    return (
+        f"{topics.n_topics} topics of {topics.n_documents:,} documents and "
+        f'{len(topics.vocabulary):,} words (method="{topics.method}")'
+    )
+
+
+def fit_notes(topics: FittedTopics) -> list[str]:
     """How the number of topics was chosen, how much words repeat, and whether the fit settled."""
-    notes = [_search_note(model.search_)] if hasattr(model, "search_") else []
-    if model.dispersion_ is not None:
-        notes.append(_overdispersion_note(model.overdispersion_, len(model.dispersion_.common)))
-    length = f"{model.n_iter_:,} sweeps"
-    if model.n_chains_ > 1:
-        length += f" in {model.n_chains_} chains"
-    if model.mixing_ is not None:
-        verdict = "had settled" if model.converged_ else "had not settled"
-        notes.append(f"Mixing: R-hat {model.mixing_:.2f}. The results {verdict} after {length}.")
-    elif not model.converged_:
+    notes = [] if topics.search is None else [_search_note(topics.search)]
+    if topics.dispersion is not None and topics.overdispersion is not None:
+        notes.append(_overdispersion_note(topics.overdispersion, len(topics.dispersion.common)))
+    length = f"{topics.n_iter:,} sweeps"
+    if topics.n_chains > 1:
+        length += f" in {topics.n_chains} chains"
+    if topics.mixing is not None:
+        verdict = "had settled" if topics.converged else "had not settled"
+        notes.append(f"Mixing: R-hat {topics.mixing:.2f}. The results {verdict} after {length}.")
+    elif not topics.converged:
         notes.append(f"The topics had not settled after {length}.")
     return notes
 
 
-def describe_response_topics(model: Any) -> str:
+def describe_response_topics(found: ResponseTopics, topic_names: list[str]) -> str:
     """What the intervals of such a model are about."""
-    found = model.response_topics_
-    names = ", ".join(f"{model.topic_names_[row]} ({what})" for row, what in found.meanings.items())
+    names = ", ".join(f"{topic_names[row]} ({what})" for row, what in found.meanings.items())
     return (
         f"Response topics: {names}. They were learnt from the responses of {found.shaping.sum():,} "
         f"documents, and all intervals come from the other {found.held_out.sum():,}. Intervals are "

@@ -86,4 +86,6 @@ def summarise_words(frame: pd.DataFrame, title: str, n_words: int, fdr: float) -
     # An empty table is a line of text, not a row of headings.
     notes = [f"{section.heading}." for section in sections if not len(section.cells)]
     sections = [section for section in sections if len(section.cells)]
-    return WordTable(title, sections, notes + [_NOTE] * bool(sections), frame, fdr)
+    if sections:
+        notes.append(_NOTE)
+    return WordTable(title, sections, notes, frame, fdr)

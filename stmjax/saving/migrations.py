@@ -21,6 +21,14 @@ _NAMES_IN_2 = {
     "WordPaths": "word paths",
     "WordTests": "word tests",
 }
+_OPTIONS_IN_1 = ("_text_column", "_exposure_column", "_other_columns", "_level")
+
+
+def _gather_options(state: dict[str, Any]) -> None:
+    """Format 1 kept each of the command line's options as an attribute of its own."""
+    fields = {key.removeprefix("_"): state.pop(key) for key in _OPTIONS_IN_1 if key in state}
+    if fields:
+        state["_command_options"] = {"type": "record", "name": "command options", "fields": fields}
 
 
 def _from_1(node: Any) -> Any:
@@ -34,6 +42,8 @@ def _from_1(node: Any) -> Any:
         del node["module"]
         old_name = node.pop("class")
         node["name"] = _NAMES_IN_2.get(old_name, old_name)
+        if node["type"] == "estimator":
+            _gather_options(node["state"])
         if node["name"] in ("topic model", "regressor", "classifier"):
             state = node["state"]
             n_chains = int(state["mixing_"] is not None)

@@ -1,4 +1,4 @@
-"""Where results go, without harm to the user's files or to earlier results."""
+"""Where a command's files go, without harm to the user's files or to earlier results."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

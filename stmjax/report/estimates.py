@@ -8,7 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from stmjax.estimators.reading import Topic
+from stmjax.estimators import SupervisedTopicClassifier
+from stmjax.estimators.supervised import SupervisedTopicModel
+from stmjax.estimators.topic_model import BaseTopicModel
+from stmjax.estimators.word_regression import WordRegression
 from stmjax.report.axes import (
     FALLING,
     NEUTRAL,
@@ -22,7 +25,9 @@ from stmjax.report.axes import (
     require,
     shorten,
 )
-from stmjax.results.summary import PROBABILITY_COLUMNS, is_boundless
+from stmjax.results.effects import PROBABILITY_COLUMNS
+from stmjax.results.fitted import FittedResponse, FittedTopics, Topic
+from stmjax.results.regression_table import has_no_finite_ends
 
 _ROW = 0.27  # inches
 _UNITS = {"poisson": "log rate", "binomial": "log odds", "multinomial": "log odds"}
@@ -36,21 +41,21 @@ def limits(rows: pd.DataFrame) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def drawable(model: Any, target: int, table: pd.DataFrame) -> list[pd.DataFrame]:
+def drawable(response: FittedResponse, table: pd.DataFrame) -> list[pd.DataFrame]:
     """A response's topics in a summary's table, a block for each class.
 
     If the table has effects on probabilities, they take the coefficients' place, in percentage
     points. Otherwise a class whose intervals have no ends gets its penalised coefficients.
     """
-    rows = table[(table["response"] == model.target_names_[target]) & (table["kind"] == "topic")]
-    blocks, size = [], model.n_components_
-    for output in range(len(rows) // size):
+    rows = table[(table["response"] == response.name) & (table["kind"] == "topic")]
+    blocks, size = [], len(rows) // len(response.labels)
+    for output in range(len(response.labels)):
         block = rows[output * size : (output + 1) * size]
         if "probability" in block:
             coef, lower, upper = 100 * block[PROBABILITY_COLUMNS].to_numpy().T
             blocks.append(block.assign(coef=coef, lower=lower, upper=upper, separated=False))
             continue
-        separated = is_boundless(model.regressions_[target].intervals, output, block)
+        separated = has_no_finite_ends(response.intervals, output, block)
         block = block.assign(separated=separated)
         if separated:
             block = block.assign(coef=block["penalised_coef"], lower=np.nan, upper=np.nan)
@@ -81,22 +86,22 @@ def _draw_intervals(
     ax.spines["left"].set_visible(False)
 
 
-def word_lines(model: Any, n_words: int, by: str, width: int) -> list[str]:
+def word_lines(topics: FittedTopics, n_words: int, by: str, width: int) -> list[str]:
     """As many of each topic's best words as fit in `width` characters."""
     lines = []
-    for columns in model._best_columns(n_words, by):
-        words = list(model.vocabulary_[columns])
+    for columns in topics.best_columns(n_words, by):
+        words = list(topics.vocabulary[columns])
         while len(words) > 1 and len(", ".join(words)) > width:
             words.pop()
         lines.append(shorten(", ".join(words), width))
     return lines
 
 
-def _topic_labels(model: Any, n_words: int, by: str) -> list[str]:
-    names = [shorten(name, 40) for name in model.topic_names_]
+def _topic_labels(topics: FittedTopics, n_words: int, by: str) -> list[str]:
+    names = [shorten(name, 40) for name in topics.names]
     if n_words == 0:
         return names
-    lines = word_lines(model, n_words, by, 54)
+    lines = word_lines(topics, n_words, by, 54)
     return [f"{name}: {line}" for name, line in zip(names, lines, strict=True)]
 
 
@@ -105,7 +110,7 @@ def _percent(share: float, _: Any) -> str:
 
 
 def plot_coefficients(
-    model: Any,
+    model: SupervisedTopicModel,
     ax: Panels = None,
     *,
     response: str | None = None,
@@ -155,12 +160,13 @@ def plot_coefficients(
     table = model.summary(level=level).to_frame()
     if log_odds:
         table = table.drop(columns=PROBABILITY_COLUMNS, errors="ignore")
-    blocks, in_points = drawable(model, target, table), "probability" in table
+    blocks = drawable(model.fitted_regressions().responses[target], table)
+    in_points = "probability" in table
     if label is not None:
-        require(model, "classes_", "a classifier, to pick a label")
+        require(model, SupervisedTopicClassifier, "a classifier, to pick a label")
         blocks = [blocks[find(label, [rows["class"].iloc[0] for rows in blocks], "class")]]
 
-    labels, several = _topic_labels(model, n_words, by), len(blocks) > 1
+    labels, several = _topic_labels(model.fitted_topics(), n_words, by), len(blocks) > 1
     order = np.arange(len(labels)) if several else np.argsort(-blocks[0]["coef"].to_numpy())
     size = 1.9 if several else 3.6, 0.9 + _ROW * len(labels)
     margin = 0.068 * max(map(len, labels))
@@ -192,7 +198,7 @@ def plot_coefficients(
 
 
 def plot_topic_words(
-    model: Any,
+    model: BaseTopicModel,
     ax: Panels = None,
     *,
     topics: Topic | Sequence[Topic] | None = None,
@@ -213,9 +219,10 @@ def plot_topic_words(
     -------
     Axes, or an array of them
     """
-    require(model, "topic_names_", "a model with topics")
+    require(model, BaseTopicModel, "a model with topics")
     given = range(model.n_components_) if topics is None else np.array(topics, object).ravel()
-    chosen, best = list(map(model._find_topic, given)), model._best_columns(n_words, by)
+    fitted = model.fitted_topics()
+    chosen, best = list(map(fitted.find, given)), fitted.best_columns(n_words, by)
     longest = min(max(len(word) for topic in chosen for word in model.vocabulary_[best[topic]]), 32)
     size = 1.5 + 0.065 * longest, 0.8 + 0.18 * n_words
     axes = panels(ax, len(chosen), size, per_row=5 if longest < 18 else 3)
@@ -242,11 +249,11 @@ def plot_topic_words(
 
 
 def plot_prevalence(
-    model: Any, ax: Axes | None = None, *, n_words: int = 5, by: str = "probability"
+    model: BaseTopicModel, ax: Axes | None = None, *, n_words: int = 5, by: str = "probability"
 ) -> Axes:
     """Each topic's mean share of a document, labelled by its name and `n_words` words."""
-    require(model, "topic_names_", "a model with topics")
-    labels = _topic_labels(model, n_words, by)
+    require(model, BaseTopicModel, "a model with topics")
+    labels = _topic_labels(model.fitted_topics(), n_words, by)
     size, margin = (3.2, 0.8 + _ROW * len(labels)), 0.068 * max(map(len, labels))
     (panel,) = panels(ax, 1, size, margin=margin)
     panel.barh(range(len(labels)), model.prevalence_, 0.66, color=RISING)
@@ -264,7 +271,7 @@ def strongest_words(rows: pd.DataFrame, n_words: int, fdr: float) -> pd.DataFram
 
 
 def plot_attribute_words(
-    model: Any,
+    model: WordRegression,
     ax: Axes | None = None,
     *,
     attribute: str | None = None,
@@ -289,7 +296,7 @@ def plot_attribute_words(
     The bars are one standard error each way. They are not intervals: these words were picked for
     their evidence, which flatters their loadings.
     """
-    require(model, "attribute_names_", "an inverse regression")
+    require(model, WordRegression, "an inverse regression")
     name = model.attribute_names_[find(attribute, model.attribute_names_, "attribute")]
     table = model.summary(fdr=fdr).to_frame()
     rows = strongest_words(table[table["attribute"] == name], n_words, fdr)

@@ -1,0 +1,72 @@
+"""The options that say what `stmjax fit` and the demo fit."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from stmjax.cli.hardware import HARDWARE
+from stmjax.cli.options import MODEL, Columns, Controls, Seed, option
+
+
+class Method(StrEnum):
+    posterior = "posterior"
+    mle = "mle"
+    paper = "paper"
+
+
+class Family(StrEnum):
+    gaussian = "gaussian"
+    poisson = "poisson"
+    binomial = "binomial"
+    multinomial = "multinomial"
+
+
+@dataclass
+class Settings:
+    """What to fit."""
+
+    response: Annotated[
+        Columns,
+        option("The outcome's column. Repeat for several; omit for topics alone.", "COLUMN"),
+    ] = None
+    topics: Annotated[
+        str, option("The number of topics; auto; or some to compare, as 5,10,20.", "N|auto")
+    ] = "10"
+    controls: Controls = None
+    groups: Annotated[
+        str | None, option("Documents that share its value are not independent.", "COLUMN", MODEL)
+    ] = None
+    weights: Annotated[str | None, option("Sampling weights.", "COLUMN", MODEL)] = None
+    exposure: Annotated[
+        str | None, option("What a count response is proportional to.", "COLUMN", MODEL)
+    ] = None
+    family: Annotated[
+        Family | None,
+        option(
+            "gaussian, poisson, binomial or multinomial; by default from the column.", "NAME", MODEL
+        ),
+    ] = None
+    method: Annotated[
+        Method,
+        option(
+            "posterior has honest intervals, mle is fastest, paper is as published.", "NAME", MODEL
+        ),
+    ] = Method.posterior
+    response_topics: Annotated[
+        bool,
+        option(
+            "Learn some topics with the response: better predictions, wider intervals.",
+            None,
+            MODEL,
+            "--response-topics",
+        ),
+    ] = False
+    level: Annotated[float, option("The intervals' confidence level.", "SHARE", MODEL)] = 0.95
+    refits: Annotated[
+        int, option("Report each topic's stability over this many refits.", "N", MODEL)
+    ] = 0
+    seed: Seed = 0
+    checkpoint: Annotated[
+        Path | None, option("Keep progress here, and resume from it if killed.", "FILE", HARDWARE)
+    ] = None

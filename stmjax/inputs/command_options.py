@@ -1,0 +1,22 @@
+"""What a model keeps of the command that fitted it."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class CommandOptions:
+    """The options that `stmjax predict` and `stmjax name` reuse without being told again.
+
+    Attributes
+    ----------
+    text_column, exposure_column : str or None
+    other_columns : list of str
+        Columns of the fit's file that are not counts of words, such as the response.
+    level : float
+        The confidence level of the tables.
+    """
+
+    text_column: str | None = None
+    exposure_column: str | None = None
+    other_columns: list[str] = field(default_factory=list)
+    level: float = 0.95
