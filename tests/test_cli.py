@@ -65,6 +65,7 @@ def test_help_imports_nothing_heavy(command):
     assert not imported & {"jax", "numpy", "pandas", "sklearn"}
 
 
+@pytest.mark.slow
 def test_the_demo_finds_the_truth(stmjax_says):
     said = stmjax_says("demo")
     assert "$ stmjax fit stmjax-demo/reviews.csv --text text --response rating" in said
@@ -133,6 +134,7 @@ def test_empty_and_unlabelled_rows_keep_their_places(stmjax_says):
     assert_allclose(documents.predicted_rating[2], table.rating[3:].mean())
 
 
+@pytest.mark.slow
 def test_counts_shards_and_texts_give_one_result(stmjax_says):
     stmjax_says(f"{FIT} --response rating --out from-texts")
     vectorizer, counts = fit_vectorizer(REVIEWS.text.tolist())
@@ -177,6 +179,7 @@ def test_predict_takes_any_model_that_scores_documents(stmjax_says):
     assert_allclose(predicted, model.transform(REVIEWS.text))
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_does_not_lose_the_results(tmp_path):
     REVIEWS.to_csv(tmp_path / "reviews.csv", index=False)
     command = [sys.executable, "-m", "stmjax", "shard", "reviews.csv", "--text", "text"]

@@ -72,6 +72,7 @@ def test_shards_are_read_lazily_and_checked(tmp_path):
     with pytest.raises(ValueError, match="is not the block"):
         shards[1]
     manifest = json.loads((tmp_path / "shards.json").read_text())
-    (tmp_path / "shards.json").write_text(json.dumps(manifest | {"version": 2}))
+    manifest["version"] += 1
+    (tmp_path / "shards.json").write_text(json.dumps(manifest))
     with pytest.raises(ValueError, match="newer stmjax"):
         CountShards(tmp_path)

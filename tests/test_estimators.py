@@ -64,6 +64,7 @@ def assert_no_nan(model):
 
 
 # The checks' data are tiny and random, so they often have empty rows or separated classes.
+@pytest.mark.slow
 @pytest.mark.filterwarnings(
     "ignore::stmjax.DataWarning", "ignore::sklearn.exceptions.ConvergenceWarning"
 )
@@ -78,6 +79,7 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_a_grid_search_over_a_pipeline_of_texts_finds_the_number_of_topics(corpus, y):
     words = np.array([f"w{word}" for word in range(200)])
     texts = [" ".join(np.repeat(words, row)) for row in corpus.counts.toarray().astype(int)]
@@ -120,6 +122,7 @@ def test_a_given_penalty_is_in_the_responses_units(corpus, y):
     assert fitted.alpha_ == 30 and np.ptp(gradient) / 2 == pytest.approx(30, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["paper", "posterior"])
 def test_the_papers_response_gets_the_papers_covariate(method, rng):
     corpus = make_paper_corpus(500, random_state=0)
@@ -323,6 +326,7 @@ def test_perfect_separation_is_finite_open_ended_and_says_so(model, corpus):
     assert np.isinf(fitted.conf_int()).any(1).all() and fitted.score(corpus.counts, labels) > 0.98
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::stmjax.DataWarning")
 @pytest.mark.parametrize("method", ["posterior", "mle", "paper"])
 def test_five_documents_give_five_finite_rows(method):

@@ -31,7 +31,9 @@ REVIEWS = make_demo_reviews(240).table
 TEXTS, RATING = REVIEWS.text, REVIEWS.rating
 VECTORIZER, COUNTS = fit_vectorizer(TEXTS.tolist())
 FRAME = pd.DataFrame(COUNTS.toarray(), columns=VECTORIZER.get_feature_names_out())
-both_methods = pytest.mark.parametrize("method", ["mle", "posterior"])
+both_methods = pytest.mark.parametrize(
+    "method", ["mle", pytest.param("posterior", marks=pytest.mark.slow)]
+)
 
 
 def regressor(method="mle", n_components=6):
@@ -247,6 +249,7 @@ def test_a_document_scores_the_same_alone_and_in_a_batch(model):
     assert_array_equal(model.components_, before[1])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cannot limit the cores")
 def test_a_seed_repeats_in_another_process_on_one_core(model):
     script = (
@@ -260,6 +263,7 @@ def test_a_seed_repeats_in_another_process_on_one_core(model):
     assert printed.stdout.strip() == str(model.summary())
 
 
+@pytest.mark.slow
 @both_methods
 def test_a_wide_sparse_matrix_is_never_made_dense(method):
     rng = np.random.default_rng(0)

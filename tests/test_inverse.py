@@ -78,6 +78,7 @@ def test_each_word_keeps_its_best_step(data, criterion, cost):
     assert_array_equal(model.step_, scores.argmin(1))
 
 
+@pytest.mark.slow
 def test_one_attribute_needs_only_the_ends_of_the_path(data):
     attribute, counts = data[0][:, 0], data[1]
     short, whole = DMR().fit(attribute, counts), DMR(keep_paths=True).fit(attribute, counts)
@@ -196,6 +197,7 @@ def test_a_level_is_tested_against_the_rest(data):
     assert_allclose(words_in_order(model, 2)[columns], alone[columns], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.5, 0.05])
 def test_false_discoveries_are_held_under_overdispersion(share):
     rng, results = np.random.default_rng(3), []

@@ -97,6 +97,7 @@ def test_two_labels_are_one_indicator(reviews):
     assert_array_equal(model.coef_, MNIR().fit(counts, stars > 3).coef_)
 
 
+@pytest.mark.slow
 def test_separation_and_a_class_of_two_give_finite_unconfident_results(reviews):
     counts, _ = reviews
     label = np.where(np.arange(60) < 2, "rare", "usual")
@@ -141,6 +142,7 @@ def test_fractions_are_fitted_but_not_tested(reviews):
         model.summary()
 
 
+@pytest.mark.slow
 def test_memory_follows_the_non_zeros():
     rng = np.random.default_rng(1)
     entries = rng.integers(2000, size=300_000), rng.integers(200_000, size=300_000)
@@ -209,6 +211,7 @@ def test_saved_models_answer_as_before(reviews, tmp_path):
     assert_array_equal(stmjax.load(path).predict_proba([2]), model.predict_proba([2]))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::stmjax.DataWarning")
 @pytest.mark.parametrize("model", [DMR(alpha=0.01, inference=False), MNIR(cv=None)], ids=str)
 def test_scikit_learn_checks(model):

@@ -224,7 +224,9 @@ def test_the_report_holds_text_as_text_and_needs_nothing_else(regressor, written
 
 
 @pytest.mark.parametrize(
-    "kind", ["classes", "separated", "noise", "fractions", "one topic", "paper"]
+    "kind",
+    ["classes", "separated", "fractions"]
+    + [pytest.param(kind, marks=pytest.mark.slow) for kind in ("noise", "one topic", "paper")],
 )
 @pytest.mark.filterwarnings("ignore::stmjax.DataWarning")
 def test_a_report_states_the_awkward_cases(kind, classifier, tmp_path):
@@ -274,6 +276,7 @@ def test_without_documents_a_report_quotes_none(regressor, inverse, tmp_path):
         assert MARKUP in page.text
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
 def test_in_a_browser_the_answer_is_on_the_first_screen(regressor, written):
     from playwright.sync_api import sync_playwright
@@ -312,6 +315,7 @@ def test_in_a_browser_the_answer_is_on_the_first_screen(regressor, written):
         browser.close()
 
 
+@pytest.mark.slow
 def test_the_commands_write_reports_and_take_names(tmp_path, capsys):
     def contents():
         return {path.name: path.read_bytes() for path in Path("results").iterdir()}

@@ -26,8 +26,8 @@ REVIEWS = make_demo_reviews(240).table.assign(
 # Each of these is run here, and again on the reloaded model in another process.
 USES = {
     "topics": "model.transform(t.text)",
-    "regressor": "np.append(model.predict(t.text, t[['critic']]), model.conf_int())",
-    "classifier": "np.append(model.predict_proba(t.text), model.pvalues_)",
+    "regressor": "np.append(model.predict(t.text), model.conf_int())",
+    "classifier": "np.append(model.predict_proba(t.text, t[['critic']]), model.pvalues_)",
     "inverse": "model.transform(t.text)",
     "distributed": "model.predict_proba(t[['rating', 'critic']])",
     "embedding": "model.transform(t.text)",
@@ -40,8 +40,10 @@ def saved(tmp_path_factory):
     t, folder = REVIEWS, tmp_path_factory.mktemp("models")
     models = {
         "topics": stmjax.TopicModel(6, method="mle").fit(t.text),
-        "regressor": stmjax.SupervisedTopicRegressor(6).fit(t.text, t.rating, t[["critic"]]),
-        "classifier": stmjax.SupervisedTopicClassifier(6, method="mle").fit(t.text, t.liked),
+        "regressor": stmjax.SupervisedTopicRegressor(6).fit(t.text, t.rating),
+        "classifier": stmjax.SupervisedTopicClassifier(6, method="mle").fit(
+            t.text, t.liked, t[["critic"]]
+        ),
         "inverse": stmjax.MultinomialInverseRegression().fit(t.text, t.rating),
         "distributed": stmjax.DistributedMultinomialRegression().fit(
             t[["rating", "critic"]], fit_vectorizer(t.text.tolist())[1]
@@ -53,6 +55,7 @@ def saved(tmp_path_factory):
     return folder, models
 
 
+@pytest.mark.slow
 def test_reloaded_models_give_exactly_the_same_in_a_new_process(saved):
     folder, models = saved
     REVIEWS.to_csv(folder / "reviews.csv")
