@@ -46,9 +46,9 @@ def devices(folder):
     used, sweep = set(), Shards.sweep
 
     def watched(*arguments):
-        states, evidence = sweep(*arguments)
-        used.update(device.id for state in states for device in state[0].devices())
-        return states, evidence
+        states, sums = sweep(*arguments)
+        used.update(device.id for leaf in jax.tree.leaves(states) for device in leaf.devices())
+        return states, sums
 
     Shards.sweep = watched
     np.savez(folder / f"{jax.process_index()}.npz", **fit_all("all"), used=sorted(used))

@@ -1,7 +1,6 @@
 """What a GPU needs, as far as any device can show it; and the cost of small predictions."""
 
 import re
-import time
 
 import jax
 import numpy as np
@@ -47,7 +46,7 @@ def test_repeatable_sums_are_the_matrix_product(as_on_a_gpu, tile):
 
 def test_no_two_parts_of_a_tile_race_for_a_row():
     rows = np.array([0, 0, 0, 2, 5, 5])
-    sums = kernels.corpus._sum_runs(rows, np.arange(1.0, 7.0))
+    sums = kernels.backend._sum_runs(rows, np.arange(1.0, 7.0))
     assert sums.tolist() == [0, 0, 6, 4, 0, 11]
 
 
@@ -100,14 +99,14 @@ def test_batches_of_any_size_share_a_few_compilations(corpus, model):
     assert 1 <= len(compiled) <= 2
 
 
-def test_a_loaded_model_predicts_one_document_in_milliseconds(corpus, model, tmp_path):
-    model.save(tmp_path / "model.stmjax")
-    loaded, document, seconds = stmjax.load(tmp_path / "model.stmjax"), corpus.counts[[0]], []
-    for _ in range(50):
-        started = time.perf_counter()
-        loaded.predict(document)
-        seconds.append(time.perf_counter() - started)
-    assert min(seconds) < 0.005
+def test_the_work_for_one_document_does_not_grow_with_the_vocabulary(corpus, model, monkeypatch):
+    sizes, climb = [], covariates._climb
+    monkeypatch.setattr(
+        covariates, "_climb", lambda *given: sizes.append(len(given[1])) or climb(*given)
+    )
+    model.predict(corpus.counts[[0]])
+    assert len(sizes) == 1
+    assert sizes[0] < corpus.counts.shape[1]
 
 
 def test_proportions_are_reused_only_for_the_same_documents(corpus, model, monkeypatch):

@@ -2,6 +2,7 @@ import gc
 from functools import lru_cache
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -10,8 +11,8 @@ from scipy import sparse
 
 from stmjax.kernels import likelihood_gradient
 from stmjax.runtime import compiling
+from stmjax.runtime.batches import cut_batches, sum_batches
 from stmjax.runtime.packing import on_cpu, pack_both_ways
-from stmjax.runtime.parallel import parallel_sum
 
 MAPS = Path("/proc/self/maps")
 
@@ -49,6 +50,24 @@ def test_the_hot_loop_is_the_same_under_the_quick_settings_at_any_width(n_topics
     assert_allclose(gradient, counts / (own @ other.T) @ other, rtol=1e-4)
 
 
-def test_a_parallel_sum_takes_every_item():
-    totals = parallel_sum(lambda item: (np.full(2, item), np.ones(1)), range(101))
+def test_a_sum_of_batches_takes_every_item():
+    totals = sum_batches(lambda item: (np.full(2, item), np.ones(1)), range(101))
     assert [total.tolist() for total in totals] == [[5050, 5050], [101]]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_batches_hold_every_row_once_and_keep_to_both_limits(seed):
+    work = np.append(0, np.cumsum(np.random.default_rng(seed).geometric(0.1, 200) - 1))
+    batches = cut_batches(200, 7, work, 30)
+    assert np.concatenate([np.arange(200)[rows] for rows in batches]).tolist() == list(range(200))
+    for rows in batches:
+        size = rows.stop - rows.start
+        assert size == 1 or (size <= 7 and work[rows.stop] - work[rows.start] <= 30)
+
+
+def test_an_unknown_compiler_option_does_not_take_the_others_with_it(monkeypatch):
+    passed, jit = [], jax.jit
+    monkeypatch.setattr(jax, "jit", lambda f, **given: passed.append(given) or jit(f, **given))
+    options = ("xla_no_such_option", True), ("xla_backend_optimization_level", 2)
+    assert compiling._program(abs, options, (), None)(-1) == 1
+    assert passed[-1]["compiler_options"] == dict(options[1:])

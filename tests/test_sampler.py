@@ -9,9 +9,9 @@ from scipy.linalg import block_diag
 from stmjax import SupervisedTopicRegressor, kernels
 from stmjax.datasets import make_corpus, make_paper_corpus
 from stmjax.kernels.sampler import moves as sampler
-from stmjax.kernels.sampler.chain import start_chain
 from stmjax.kernels.sampler.noise import normal_by_row
 from stmjax.kernels.sampler.prior import Prior, log_weights, to_proportions
+from stmjax.kernels.sampler.start import start_state
 from stmjax.kernels.sampler.word_prior import split_prior
 from stmjax.kernels.topics.negative_binomial import Dispersion, Gradient, SplitCounts
 from stmjax.pipeline import sampling
@@ -19,6 +19,7 @@ from stmjax.pipeline.covariates import draw_covariates
 from stmjax.pipeline.regression import fit_intervals
 from stmjax.pipeline.thinning import MAX_TOKENS, thin_long_documents
 from stmjax.pipeline.topics import fit_topics
+from stmjax.runtime.shards import Shards
 
 TOPICS = np.array([[0.6, 0.3, 0.1, 0.0], [0.1, 0.6, 0.2, 0.1], [0.1, 0.1, 0.2, 0.6]], np.float32)
 MEAN = np.array([0.3, 0.0, -0.4], np.float32)
@@ -65,7 +66,7 @@ def test_the_sampler_matches_a_brute_force_posterior(shape, row, dispersion):
     lengths, even = counts.sum(1, keepdims=True), np.full((400, 3), 1 / 3, np.float32)
     ones = np.ones_like(lengths)
     common = np.int32([1])
-    start = start_chain(jax.random.key(0), TOPICS, even, lengths, ones / 20, common)
+    start = start_state(jax.random.key(0), TOPICS, even, lengths, ones / 20, common)
     documents, setting, shared = start
     counts = SplitCounts(counts * np.float32([1, 0, 1, 1]), counts.T[common], lengths)
     prior = Prior(
@@ -124,7 +125,7 @@ def test_the_topics_step_matches_their_posterior():
     start = np.float32(tokens.T + 1) / (tokens.T + 1).sum(1, keepdims=True)
     lengths = np.full((2, 1), tokens.sum() / 2, np.float32)
     pure = np.eye(2, dtype="f4")
-    shared = start_chain(jax.random.key(0), start, pure, lengths, lengths, NO_WORDS)[2]
+    shared = start_state(jax.random.key(0), start, pure, lengths, lengths, NO_WORDS)[2]
 
     def sweep(shared, key):
         noise = jax.random.normal(key, tokens.shape)
@@ -186,8 +187,8 @@ def test_intervals_cover_where_estimated_proportions_would_not():
 def test_a_controls_effect_on_the_proportions_is_not_overstated(monkeypatch):
     """Whatever of it the draws miss or add ends up in the control's own coefficient."""
     corpus, states = make_corpus(control_effect=0.5, random_state=7), []
-    move = sampling._move_shared
-    monkeypatch.setattr(sampling, "_move_shared", lambda s, e: states.append(s) or move(s, e))
+    update = Shards.update
+    monkeypatch.setattr(Shards, "update", lambda *given: states.append(given[2]) or update(*given))
     counts, control = corpus.counts.astype(float), corpus.control[:, None]
     fit = fit_topics(counts, 10, method="posterior", controls=control)
     draws = draw_covariates(fit.draws[..., corpus.match(fit.topics)], 0.02)

@@ -18,8 +18,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import stmjax
 from stmjax.cli import run
 from stmjax.io import write_shards
-from stmjax.pipeline import refinement, sampling
 from stmjax.runtime import checkpoint
+from stmjax.runtime.shards import Shards
 
 JOBS = str(Path(__file__).with_name("scale_jobs.py"))
 jobs = SimpleNamespace(**runpy.run_path(JOBS))
@@ -166,7 +166,7 @@ def test_a_fit_killed_while_sampling_resumes_to_the_same_result(start, tmp_path,
     assert process.returncode != 0
     path, data = tmp_path / "fit.checkpoint", jobs.simulate()
     whole = jobs.regressor("posterior", device="cpu").fit(*data)
-    sweeps = count_calls(monkeypatch, sampling, "_move_shared")
+    sweeps = count_calls(monkeypatch, Shards, "update")
     resumed = jobs.regressor("posterior", device="cpu", checkpoint=path).fit(*data)
     assert 0 < len(sweeps) < whole.n_iter_ / 2
     assert_array_equal(resumed.components_, whole.components_)
@@ -179,7 +179,7 @@ def interrupted(tmp_path):
     """The checkpoint of an `mle` fit that stopped in its fifth sweep."""
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(checkpoint, "INTERVAL", 0)
-        count_calls(patch, refinement, "_refine_words", fail_at=6)
+        count_calls(patch, Shards, "update", fail_at=6)
         jobs.regressor("mle", device="cpu", checkpoint=tmp_path / "state").fit(*jobs.simulate())
     return tmp_path / "state"
 

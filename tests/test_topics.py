@@ -110,6 +110,9 @@ def test_many_short_documents_are_kept_from_sharpening_the_topics(short, monkeyp
         return abs(topics[short.match(topics)] - short.topics).sum(1).mean()
 
     watched = mean_error()
+    assert fit_topics(short.counts.astype(float), 10, method="mle").size_rules == (
+        "sparsity prior",
+    )
     monkeypatch.setattr(refinement, "FEWEST_DOCUMENTS", np.inf)
     assert watched < 0.85 * mean_error()
 
@@ -133,7 +136,7 @@ def test_a_fit_stopped_between_the_probes_scores_resumes_alike(short, monkeypatc
 
 
 @pytest.mark.parametrize("stop", [{}, {"max_iter": 5}, {"tol": 0.1}], ids=str)
-def test_the_probes_documents_are_heard_in_the_end(short, stop):
+def test_the_probes_documents_are_used_in_the_end(short, stop):
     own_word = sparse.csr_array(([500.0], ([0], [0])), shape=(20_000, 1))
     counts = sparse.hstack([short.counts, own_word], format="csr")
     fit = fit_topics(counts, 10, method="mle", **stop)

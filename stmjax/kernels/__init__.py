@@ -1,5 +1,6 @@
 """Pure statistical kernels."""
 
+from stmjax.kernels import sampler
 from stmjax.kernels.corpus import Corpus, likelihood_gradient
 from stmjax.kernels.inverse.dispersion import fit_dispersion
 from stmjax.kernels.inverse.embedding import (
@@ -10,12 +11,12 @@ from stmjax.kernels.inverse.embedding import (
 )
 from stmjax.kernels.inverse.loadings import LoadingPaths, Loadings, fit_loading_paths, fit_loadings
 from stmjax.kernels.inverse.words import OverdispersedWords, PoissonWords, poisson_words
-from stmjax.kernels.monte_carlo import monte_carlo_error
+from stmjax.kernels.monte_carlo import monte_carlo_error, split_rhat
 from stmjax.kernels.regression.clime import solve_clime
 from stmjax.kernels.regression.debias import Debiased, debias, debias_fully
 from stmjax.kernels.regression.families import Family
 from stmjax.kernels.regression.glm import GLMParams, cross_validate_glm, fit_glm, fit_glm_path
-from stmjax.kernels.sampler.chain import sample_posterior, split_rhat
+from stmjax.kernels.sampler import sample_posterior
 from stmjax.kernels.topics.anchors import (
     embed_words,
     find_anchors,
@@ -27,11 +28,12 @@ from stmjax.kernels.topics.covariates import (
     drop_uncertain_topics,
     log_covariates,
 )
-from stmjax.kernels.topics.em import fit_topics_by_word, refine_topics
+from stmjax.kernels.topics.em import EM, fit_topics_by_word, refine_topics, run_em, start_em
 from stmjax.kernels.topics.proportions import fit_proportions, proportion_covariance
 from stmjax.kernels.topics.tuning import TunedTopics, tune_topics
 
 __all__ = [
+    "EM",
     "Corpus",
     "Debiased",
     "Embedding",
@@ -65,9 +67,12 @@ __all__ = [
     "poisson_words",
     "proportion_covariance",
     "refine_topics",
+    "run_em",
     "sample_posterior",
+    "sampler",
     "solve_clime",
     "split_rhat",
+    "start_em",
     "start_embedding",
     "topics_from_corners",
     "tune_topics",

@@ -9,10 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-einsum = partial(jnp.einsum, precision="highest")  # a GPU would otherwise round to TF32
-
-# Gathered rows that fill whole vector registers are a quarter faster, padding included.
-_LANES = 8
+from stmjax.kernels.backend import einsum, gather_rows, widen
+from stmjax.kernels.tiles import sum_tiles
 
 
 @jax.tree_util.register_dataclass
@@ -21,17 +19,13 @@ class Segments:
     """A sparse matrix whose rows are cut into segments of one length, grouped in tiles.
 
     Every array has one shape whatever the rows' lengths, so one compiled loop serves. Padding has
-    count zero, and `rows` is sorted. `racing` says that the device adds to one place in no fixed
-    order, as a GPU does, so that sums must be formed another way to be repeatable. `quick` says
-    that only CPU programs with the pipeline's compiler settings will read it.
+    count zero, and `rows` is sorted.
     """
 
     rows: Int[Array, "tiles segments"]
     columns: Int[Array, "tiles segments entries"]
     counts: Float[Array, "tiles segments entries"]
     shape: tuple[int, int] = field(metadata={"static": True})
-    racing: bool = field(default=False, metadata={"static": True})
-    quick: bool = field(default=False, metadata={"static": True})
 
 
 @jax.tree_util.register_dataclass
@@ -63,20 +57,6 @@ Rows = Counts | Segments
 """Counts that are only read row by row."""
 
 
-def _sum_runs(rows: Array, parts: Array) -> Array:
-    """Gather each run of equal rows into its last part, in a fixed order, and zero the others."""
-    rows = rows.reshape(-1, *[1] * (parts.ndim - 1))
-    places = jnp.arange(len(rows)).reshape(rows.shape)
-
-    def double(level: Array, sums: Array) -> Array:
-        reach = 1 << level
-        joined = (places >= reach) & (jnp.roll(rows, reach, 0) == rows)
-        return sums + jnp.where(joined, jnp.roll(sums, reach, 0), 0)
-
-    sums = jax.lax.fori_loop(0, (len(rows) - 1).bit_length(), double, parts)
-    return jnp.where((places == len(rows) - 1) | (jnp.roll(rows, -1, 0) != rows), sums, 0)
-
-
 def sum_segments(counts: Rows, term: Callable[..., Any], *factors: Array) -> Any:
     """Add up `term(counts, rows of the first factor, partners in the last)` over each row."""
     if not isinstance(counts, Corpus | Segments):
@@ -86,33 +66,14 @@ def sum_segments(counts: Rows, term: Callable[..., Any], *factors: Array) -> Any
 
         return jax.lax.map(row_term, (counts, *factors[:-1]), batch_size=32)
     segments = counts.by_document if isinstance(counts, Corpus) else counts
-    padded = [jnp.pad(factor, ((0, 0), (0, -factor.shape[1] % _LANES))) for factor in factors]
+    widened = [widen(factor) for factor in factors]
 
-    def tile_terms(rows: Array, columns: Array, tile_counts: Array) -> Any:
-        gathered = [
-            factor.at[index].get(mode="promise_in_bounds")
-            for factor, index in zip(padded, (rows, columns)[-len(padded) :], strict=True)
-        ]
-        if segments.quick and 16 < padded[-1].shape[1] < 40:
-            # The clip changes nothing. It makes the copy of a row too long for LLVM to unroll into
-            # scalar moves, which takes a third off the loop.
-            largest = jnp.finfo(padded[-1].dtype).max
-            gathered[-1] = jnp.clip(gathered[-1], -largest, largest)
-        return term(tile_counts.astype(padded[-1].dtype), *gathered)
-
-    def add_tile(totals: Any, tile: tuple[Array, Array, Array]) -> tuple[Any, None]:
-        def add(total: Array, part: Array) -> Array:
-            part = _sum_runs(tile[0], part) if segments.racing else part
-            return total.at[tile[0]].add(part, indices_are_sorted=True, mode="promise_in_bounds")
-
-        return jax.tree.map(add, totals, tile_terms(*tile)), None
+    def tile_term(rows: Array, columns: Array, tile_counts: Array) -> tuple[Any, None]:
+        gathered = map(gather_rows, widened, (rows, columns)[-len(widened) :])
+        return term(tile_counts.astype(widened[-1].dtype), *gathered), None
 
     tiles = segments.rows, segments.columns, segments.counts
-    shapes = jax.eval_shape(
-        tile_terms, *(jax.ShapeDtypeStruct(array.shape[1:], array.dtype) for array in tiles)
-    )
-    zeros = jax.tree.map(lambda s: jnp.zeros((segments.shape[0], *s.shape[1:]), s.dtype), shapes)
-    return jax.lax.scan(add_tile, zeros, tiles)[0]
+    return sum_tiles(tile_term, *tiles, n_rows=segments.shape[0])[0]
 
 
 def _guard(counts: Array, probabilities: Array) -> tuple[Array, Array]:

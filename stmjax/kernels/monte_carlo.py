@@ -90,3 +90,20 @@ def topic_error(roots: Float[Array, "2 chains topics words"]) -> Float[Array, " 
     """
     spread = 1 - (roots.mean((0, 1)) ** 2).sum(-1)
     return jnp.sqrt((_mean_errors(roots) ** 2).sum((0, 2)) / jnp.maximum(spread, 1e-5))
+
+
+def split_rhat(draws: Float[Array, "draws n topics"]) -> Float[Array, " topics"]:
+    """Each topic's split R-hat, with the variances within and between halves pooled over documents.
+
+    Examples
+    --------
+    >>> import jax
+    >>> draws = jax.random.normal(jax.random.key(0), (100, 500, 1))
+    >>> round(float(split_rhat(draws)[0]), 1), round(float(split_rhat(draws.sort(0))[0]), 1)
+    (1.0, 2.1)
+    """
+    half = len(draws) // 2
+    early, late = draws[:half], draws[-half:]
+    within = (early.var(0, ddof=1) + late.var(0, ddof=1)).mean(0) / 2
+    between = ((early.mean(0) - late.mean(0)) ** 2).mean(0) / 2
+    return ((half - 1) / half + between / (within + 1e-12)) ** 0.5

@@ -8,7 +8,8 @@ from scipy import linalg
 
 from stmjax.kernels.topics import anchors
 from stmjax.kernels.topics.anchors import WordSpace
-from stmjax.runtime.parallel import one_blas_thread, parallel_sum
+from stmjax.runtime.batches import sum_batches
+from stmjax.runtime.parallel import one_blas_thread
 from stmjax.runtime.streaming import Matrix, in_memory
 
 _ALIGNED = 0.95  # a cosine
@@ -40,7 +41,7 @@ def _embed_large(counts: Matrix, n_topics: int) -> WordSpace:
         dense = block[:, common].toarray()
         return dense.T @ dense, block.T @ (roots[rows, 0] * lengths[rows])
 
-    gram, frequencies = one_blas_thread(parallel_sum)(moments, slices)
+    gram, frequencies = one_blas_thread(sum_batches)(moments, slices)
     scale = (frequencies > 0) / np.sqrt(np.maximum(frequencies, 1e-30))
     gram *= scale[common, None] * scale[common]
     n_spare = max(len(common) - n_topics, 0)
@@ -50,7 +51,7 @@ def _embed_large(counts: Matrix, n_topics: int) -> WordSpace:
 
     padded = np.zeros((len(totals), basis.shape[1]), np.float32)
     padded[common] = scale[common, None] * basis
-    (vectors,) = parallel_sum(lambda rows: ((block := read(rows)).T @ (block @ padded),), slices)
+    (vectors,) = sum_batches(lambda rows: ((block := read(rows)).T @ (block @ padded),), slices)
     # Only a word's product with itself holds sampling noise, and the others have no such term.
     vectors = scale[:, None] * vectors / np.maximum(values - noise, 1e-6 * values[0])
     vectors[common] = basis
@@ -61,9 +62,14 @@ def _embed_large(counts: Matrix, n_topics: int) -> WordSpace:
     return WordSpace._make([*parts, candidates & anchors.frequent_words(totals, n_topics)])
 
 
+def is_large(counts: Matrix) -> bool:
+    """Whether the anchors come from the most frequent words alone."""
+    return counts.nnz > _MAX_NON_ZEROS
+
+
 def embed(counts: Matrix, n_topics: int) -> WordSpace:
     """Locate the words, on the host. Refuses more topics than the counts have dimensions."""
-    if counts.nnz > _MAX_NON_ZEROS:
+    if is_large(counts):
         space = _embed_large(counts, n_topics)
     else:
         rng = np.random.default_rng(0)  # one start for every seed is what makes seeds agree

@@ -7,6 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 from stmjax.kernels.monte_carlo import monte_carlo_error, topic_error
 from stmjax.kernels.sampler.prior import Prior
+from stmjax.kernels.topics.covariates import default_offset
 from stmjax.kernels.topics.negative_binomial import Dispersion
 from stmjax.runtime.compiling import quick_jit
 
@@ -77,5 +78,5 @@ class Pool(NamedTuple):
         """That of the worst topic or coefficient, in standard errors."""
         _, n_documents, n_topics = self.draws.shape
         judged = self.draws[:, :: -(-n_documents // _JUDGED_DOCUMENTS)]
-        errors = _worst_error(np.log(judged + 0.2 / n_topics), self.moments[:, :, 1])
+        errors = _worst_error(np.log(judged + default_offset(n_topics)), self.moments[:, :, 1])
         return float(np.max(errors))

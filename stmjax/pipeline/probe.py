@@ -1,7 +1,7 @@
-"""A few documents that refinement does not hear at first, to see whether it is overfitting.
+"""A few documents that are held out of EM at first, to see whether it is overfitting.
 
 With few tokens to a topic, the joint likelihood rewards ever sharper topics, and more documents do
-not cure that. The topics then predict unheard documents worse from sweep to sweep.
+not cure that. The topics then predict held-out documents worse from sweep to sweep.
 """
 
 import numpy as np

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse, stats
 from scipy.optimize import linear_sum_assignment
 
+from stmjax.runtime.batches import cut_batches
 from stmjax.runtime.streaming import Matrix
 
 RANKINGS = ("probability", "frex", "lift")
@@ -51,8 +52,8 @@ def coherence(topics: np.ndarray, counts: Matrix, n_words: int = 10) -> np.ndarr
     likeliest = rank_words(topics, topics, n_words)
     columns, places = np.unique(likeliest, return_inverse=True)
     together = np.zeros((len(columns), len(columns)))
-    for start in range(0, counts.shape[0], _DOCUMENTS_AT_ONCE):
-        present = (counts[start : start + _DOCUMENTS_AT_ONCE][:, columns] > 0).astype(np.float64)
+    for rows in cut_batches(counts.shape[0], _DOCUMENTS_AT_ONCE):
+        present = (counts[rows][:, columns] > 0).astype(np.float64)
         together += (present.T @ present).toarray()
     together /= np.count_nonzero(np.diff(counts.indptr))
     pairs = np.triu_indices(likeliest.shape[1], 1)

@@ -1,4 +1,4 @@
-"""Joint refinement of topics and proportions over shards."""
+"""Run EM over shards, with its smoothing, its held-out documents and its checkpoints."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,39 +6,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from stmjax.kernels.corpus import Counts
-from stmjax.kernels.topics.em import (
-    Evidence,
-    Factor,
-    Refinement,
-    refine_documents,
-    refine_words,
-    start_refinement,
-)
+from stmjax.kernels.topics.em import EM, ShardSums, refine_documents, refine_words, run_em, start_em
 from stmjax.pipeline.probe import FEWEST_DOCUMENTS, Probe
 from stmjax.runtime.checkpoint import Checkpoint
-from stmjax.runtime.compiling import quick_jit
-from stmjax.runtime.devices import add_up, from_leader
+from stmjax.runtime.devices import from_leader
 from stmjax.runtime.progress import progress
-from stmjax.runtime.shards import Shards, shard_jit
+from stmjax.runtime.shards import Shards
 from stmjax.runtime.streaming import Matrix
 
 _LAST_PROBED = 12  # sweeps
 _PROBED_EARLY = 50_000  # documents; with fewer, the score can dip at first and then recover
 _CLEAR_FALL = 1e-3  # in the probe's log-likelihood a token
 _SPARSE_SMOOTHING = -0.3
-
-
-@shard_jit
-def _refine_documents(
-    counts: Counts, documents: Factor, heard: Any, shared: Refinement
-) -> tuple[Factor, Evidence]:
-    return refine_documents(counts, documents, shared, heard)
-
-
-@quick_jit
-def _refine_words(shared: Refinement, evidence: list[Evidence]) -> Refinement:
-    return refine_words(shared, add_up(evidence))
 
 
 class Refined(NamedTuple):
@@ -48,6 +27,8 @@ class Refined(NamedTuple):
     proportions: np.ndarray
     history: np.ndarray
     converged: bool
+    sparsity_prior: bool
+    """Held-out documents showed overfitting, so a sparsity prior replaced the smoothing."""
 
 
 def _smoothing(counts: Matrix, n_topics: int) -> tuple[float, float]:
@@ -59,46 +40,51 @@ def _smoothing(counts: Matrix, n_topics: int) -> tuple[float, float]:
     return min(0.1, bound / counts.shape[0]), min(0.1, bound / counts.shape[1])
 
 
-def _begin(shards: Shards, start: Callable[[], np.ndarray], blank: Refinement, even: Factor) -> Any:
+def _begin(shards: Shards, start: Callable[[], np.ndarray], blank: EM) -> EM:
     """Find the starting topics while the sweep compiles."""
 
     def find_start() -> np.ndarray:
         topics = start()
-        _refine_words(blank, [Evidence(blank.words.value, *[blank.gain] * 3)] * len(shards))
+        sums = ShardSums(blank.shared.words.value, *[blank.shared.gain] * 3)
+        shards.update(refine_words, blank.shared, [sums] * len(shards))
         return topics
 
-    heard = np.ones((shards.n_rows, 1), np.float32)
-    tasks = find_start, lambda: shards.call(_refine_documents, 0, even, heard, blank)
+    tasks = find_start, lambda: shards.call(refine_documents, 0, *blank[:3])
     topics = shards.run(lambda task: task(), tasks)[0]
-    return start_refinement(from_leader(lambda: topics), _smoothing(shards.counts, len(topics)))
+    state = start_em(from_leader(lambda: topics), 0, _smoothing(shards.counts, len(topics)))
+    documents: Any = [blank.documents] * len(shards)
+    return state._replace(documents=documents)
 
 
-class _Watch:
-    """Keeps a probe from the first sweeps, and turns the smoothing round if its score falls."""
+class _Validation:
+    """Holds documents out of the first sweeps. A falling score brings in a sparsity prior."""
 
-    def __init__(self, shards: Shards) -> None:
-        heard = np.ones((shards.counts.shape[0], 1), np.float32)
-        self.everyone = self.others = shards.split(heard)
-        self.score, self.probe = -np.inf, None
-        self.sweeps = range(3 if len(heard) >= _PROBED_EARLY else 9, _LAST_PROBED + 1, 3)
-        if len(heard) >= FEWEST_DOCUMENTS:
+    def __init__(self, shards: Shards, tol: float, max_iter: int) -> None:
+        is_training = np.ones((shards.counts.shape[0], 1), np.float32)
+        self.everyone = self.others = shards.split(is_training)
+        self.score, self.probe, self.tol, self.max_iter = -np.inf, None, tol, max_iter
+        self.sweeps = range(3 if len(is_training) >= _PROBED_EARLY else 9, _LAST_PROBED + 1, 3)
+        if len(is_training) >= FEWEST_DOCUMENTS:
             self.probe = Probe(shards.counts)
-            heard[self.probe.rows] = 0
-            self.others = shards.split(heard)
+            is_training[self.probe.rows] = 0
+            self.others = shards.split(is_training)
 
-    def heard(self, n_sweeps: int, ending: bool) -> list[Any]:
-        """Each shard's documents that count in the next sweep. The last sweeps hear them all."""
-        return self.everyone if ending or n_sweeps >= _LAST_PROBED else self.others
+    def hold_out(self, state: EM) -> EM:
+        """Choose the next sweep's training documents. The last sweeps use them all."""
+        ending = state.n_sweeps >= self.max_iter - 3 or float(state.shared.gain) < 3 * self.tol
+        chosen: Any = self.everyone if ending or state.n_sweeps >= _LAST_PROBED else self.others
+        return state._replace(is_training=chosen)
 
-    def check(self, shared: Refinement, n_sweeps: int) -> Refinement:
-        """The state to go on from, after so many sweeps."""
-        if self.probe is None or n_sweeps not in self.sweeps or shared.smoothing[0] < 0:
-            return shared
+    def check(self, state: EM) -> EM:
+        """The state to go on from."""
+        shared = state.shared
+        if self.probe is None or state.n_sweeps not in self.sweeps or shared.smoothing[0] < 0:
+            return state
         before, self.score = self.score, self.probe.score(np.asarray(shared.words.value, float).T)
         if self.score > before - _CLEAR_FALL:
-            return shared
+            return state
         smoothing: Any = np.array([_SPARSE_SMOOTHING, shared.smoothing[1]], np.float32)
-        return shared._replace(smoothing=smoothing)
+        return state._replace(shared=shared._replace(smoothing=smoothing))
 
 
 def refine(
@@ -109,42 +95,40 @@ def refine(
     tol: float,
     max_iter: int,
     verbose: bool | None,
-    checkpoint: Checkpoint | None = None,
+    checkpoint: Checkpoint,
 ) -> Refined:
     """Refine the topics that `start` returns, from equal proportions."""
-    checkpoint = checkpoint or Checkpoint()
-    shares: Any = np.full((shards.n_rows, n_topics), 1 / n_topics, np.float32)
     ones: Any = np.ones((n_topics, shards.counts.shape[1]), np.float32)
-    even, shared = Factor(shares, shares), start_refinement(ones)
+    blank, validation = start_em(ones, shards.n_rows), _Validation(shards, tol, max_iter)
+    history: list[float] = []
 
-    watch = _Watch(shards)
+    def save(state: EM, now: bool = False) -> None:
+        def snapshot() -> tuple[Any, ...]:
+            return shards.join(state.documents), state.shared, np.array(history), validation.score
 
-    def snapshot() -> tuple[Factor, Refinement, np.ndarray, float]:
-        return shards.join(documents), shared, np.array(history), watch.score
+        checkpoint.offer("refinement", snapshot, now=now)
+
+    def after_sweep(state: EM) -> EM:
+        history.append(float(state.shared.log_likelihood))
+        state = validation.check(state)
+        save(state)
+        advance()
+        return validation.hold_out(state)
 
     with progress("Fitting topics", None, verbose) as advance:
-        if saved := checkpoint.restore("refinement", (even, shared, 0, 0)):
-            documents, shared, history = shards.split(saved[0], 1), saved[1], list(saved[2])
-            watch.score = float(saved[3])
+        if saved := checkpoint.restore("refinement", (blank.documents, blank.shared, 0, 0)):
+            history, validation.score = list(saved[2]), float(saved[3])
+            state = EM._make([shards.split(saved[0], 1), None, saved[1], len(history)])
         else:
-            documents, shared, history = (
-                [even] * len(shards),
-                _begin(shards, start, shared, even),
-                [],
-            )
-        while len(history) < max_iter and float(shared.gain) > tol:
-            ending = len(history) >= max_iter - 3 or float(shared.gain) < 3 * tol
-            by_shard = documents, watch.heard(len(history), ending)
-            documents, evidence = shards.sweep(_refine_documents, by_shard, shared)
-            shared = _refine_words(shared, evidence)
-            history.append(float(shared.log_likelihood))
-            shared = watch.check(shared, len(history))
-            checkpoint.offer("refinement", snapshot)
-            advance()
-        checkpoint.offer("refinement", snapshot, now=True)
+            state = _begin(shards, start, blank)
+        state = validation.hold_out(state)
+        state, info = run_em(state, shards, tol=tol, max_iter=max_iter, after_sweep=after_sweep)
+        save(state, now=True)
+    shared = jax.device_get(state.shared)
     return Refined(
-        np.asarray(jax.device_get(shared.words.value), float).T,
-        shards.join([factor.value for factor in documents]),
+        np.asarray(shared.words.value, float).T,
+        shards.join(state.documents).value,
         np.array(history),
-        float(shared.gain) <= tol,
+        bool(info.converged),
+        bool(shared.smoothing[0] < 0),
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from stmjax.io.memory import require_memory
 from stmjax.kernels.topics.negative_binomial import LOWEST_LEVEL, Dispersion
-from stmjax.pipeline.anchors import start_topics
+from stmjax.pipeline.anchors import is_large, start_topics
 from stmjax.pipeline.overdispersion import (
     find_common_words,
     scale_words,
@@ -28,6 +28,11 @@ from stmjax.runtime.streaming import Matrix, StreamedCounts, in_memory, select, 
 
 METHODS = ("posterior", "mle", "paper")
 ANCHOR_SEARCHES = ("auto", "projection", "svm")
+SIZE_RULES = {
+    "frequent anchors": "the anchors came from the most frequent words alone",
+    "sparsity prior": "held-out documents showed overfitting, so EM switched to a sparsity prior",
+    "thinning": "the sampler saw a random 5,000 tokens of each longer document",
+}
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,8 @@ class TopicFit:
     dispersion: Dispersion | None = None
     overdispersion: float | None = None
     """A typical token's variance over the multinomial's."""
+    size_rules: tuple[str, ...] = ()
+    """The rules that the corpus's size brought in; see `SIZE_RULES`."""
     covariates: np.ndarray | None = None
     """The paper's corrected logarithms, from the tokens that its first topics did not see."""
 
@@ -83,12 +90,16 @@ def fit_topics(
         raise ValueError("The paper's method has no sweeps to resume, so it takes no checkpoint.")
     sampling, word_totals = method == "posterior", counts.sum(0)
     used = thin_long_documents(counts) if sampling else counts
-    lengths = used.sum(1)
-    rows, words = lengths > 0, (word_totals if used is counts else used.sum(0)) > 0
+    lengths, thinned = used.sum(1), used is not counts
+    rows, words = lengths > 0, (used.sum(0) if thinned else word_totals) > 0
     streamed = isinstance(counts, StreamedCounts)
     _check_size(0 if streamed else used.nnz, int(rows.sum()), int(words.sum()), n_topics)
     used = select(used, rows, words)
-    restore = partial(_restore, rows=rows, words=words, frequencies=word_totals / word_totals.sum())
+    applied = {"frequent anchors": is_large(used), "thinning": thinned}
+
+    def restore(fit: TopicFit) -> TopicFit:
+        fit = replace(fit, size_rules=tuple(rule for rule in SIZE_RULES if applied.get(rule)))
+        return _restore(fit, rows, words, word_totals / word_totals.sum())
 
     data = np.diff(counts.indptr).astype(int), lengths, word_totals
     identity = *data, n_topics, method, anchors, controls, seed, tol, max_iter
@@ -112,6 +123,7 @@ def fit_topics(
             verbose=verbose,
             checkpoint=saved,
         )
+        applied["sparsity prior"] = refined.sparsity_prior
         if not sampling:
             prevalence, history = refined.proportions.mean(0, dtype=float), refined.history
             fit = TopicFit(refined.topics, prevalence, history, len(history), refined.converged)

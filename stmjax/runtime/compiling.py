@@ -30,12 +30,12 @@ _choosing = Lock()
 
 
 @cache
-def _if_known(options: Options) -> dict[str, Any]:
+def _is_known(name: str, value: Any) -> bool:
     try:
-        jax.jit(lambda: None).lower().compile(dict(options))
+        jax.jit(lambda: None).lower().compile({name: value})
     except jax.errors.JaxRuntimeError:  # XLA's options come and go between releases
-        return {}
-    return dict(options)
+        return False
+    return True
 
 
 @lru_cache(_MOST_PROGRAMS)
@@ -44,7 +44,8 @@ def _program(
 ) -> Callable[..., Any]:
     # JAX frees a program with the function that it was traced from, so each gets its own.
     own = wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
-    return jax.jit(own, static_argnames=static, compiler_options=_if_known(options))
+    known = {name: value for name, value in options if _is_known(name, value)}
+    return jax.jit(own, static_argnames=static, compiler_options=known)
 
 
 def host_jit(

@@ -48,11 +48,10 @@ def pack_rows(
     length: int = SEGMENT_LENGTH,
     tile: int | None = None,
     dtype: DTypeLike = np.float32,
-    quick: bool = True,
 ) -> Segments:
     """Cut rows into segments on the host, padded to `n_rows` rows and at least `n_segments`.
 
-    A tile holds at most `tile` segments. With `quick`, `quick_jit` compiles all that reads them.
+    A tile holds at most `tile` segments.
     """
     tile = min(tile_size(), tile or n_segments, n_segments)
     n_segments = -(-n_segments // tile) * tile
@@ -74,8 +73,6 @@ def pack_rows(
         columns.reshape(-1, tile, length),  # type: ignore[arg-type]
         counts.reshape(-1, tile, length),  # type: ignore[arg-type]
         (n_rows, matrix.shape[1]),
-        racing=not on_cpu(),
-        quick=quick and on_cpu(),
     )
 
 
@@ -95,7 +92,7 @@ def pack_corpus(counts: Any, *, dtype: DTypeLike = np.float32) -> Corpus:
     """
     matrix = sparse.csr_array(counts)
     matrix.check_format()  # JAX would clip an index that is out of range, in silence
-    return pack_both_ways(matrix, dtype=dtype, quick=False)
+    return pack_both_ways(matrix, dtype=dtype)
 
 
 def pack_both_ways(matrix: sparse.csr_array, **options: Any) -> Corpus:

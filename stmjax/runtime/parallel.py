@@ -4,13 +4,12 @@ XLA runs a loop over small tiles on one core, but releases the interpreter's loc
 Python threads that each take a block of the data scale with the cores.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import jax
-import numpy as np
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
@@ -43,18 +42,3 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     """Apply `function` to each item, one thread a core, and return the results in order."""
     with workers() as run:
         return run(function, items)
-
-
-def parallel_sum(
-    function: Callable[[Item], Sequence[np.ndarray]], items: Sequence[Item]
-) -> list[np.ndarray]:
-    """Add up the arrays that `function` returns, in order and in float64, holding few at a time."""
-    totals: list[np.ndarray] = []
-    at_once = 2 * cpu_count()
-    with workers() as run:
-        for start in range(0, len(items), at_once):
-            for parts in run(function, items[start : start + at_once]):
-                totals = totals or [np.zeros(part.shape) for part in parts]
-                for total, part in zip(totals, parts, strict=True):
-                    total += part
-    return totals

@@ -1,6 +1,7 @@
 """Documents cut into shards of one shape, which cores and devices take side by side."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from stmjax.kernels.corpus import Corpus, Counts
+from stmjax.kernels.runner import State
 from stmjax.kernels.topics.negative_binomial import SplitCounts
 from stmjax.runtime.compiling import one_core_jit, quick_jit
 from stmjax.runtime.devices import add_up, all_reduce, current_devices, gather, is_local
@@ -18,17 +20,14 @@ from stmjax.runtime.streaming import Matrix, Spill
 
 _DENSE_FROM = 0.2  # the share of non-zeros at which matrix products beat gathering
 _LARGEST = 2_000_000  # non-zeros in a shard on a CPU
-_AT_ONCE = 16  # shards whose evidence is held before it is added up
+_AT_ONCE = 16  # shards whose sums are held before they are added up
 
 _add_up = quick_jit(add_up)
 
 
-def shard_jit(step: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile `step(counts, ...)`. Dense counts need XLA's threaded library for their products."""
-    packed, dense = one_core_jit(step), quick_jit(step)
-    return lambda counts, *rest: (packed if isinstance(counts, Corpus | SplitCounts) else dense)(
-        counts, *rest
-    )
+@cache
+def _on_total(step: Callable[..., Any]) -> Callable[..., Any]:
+    return quick_jit(lambda shared, parts, *rest: step(shared, add_up(parts), *rest))
 
 
 def cut_documents(counts: Matrix, n_devices: int = 1) -> np.ndarray:
@@ -52,7 +51,9 @@ def cut_documents(counts: Matrix, n_devices: int = 1) -> np.ndarray:
 class Shards:
     """This process's part of a count matrix, packed for sweeps and padded to `n_rows` rows each.
 
-    Given `spill`, packed shards wait on disk instead of on their devices.
+    It is the drivers' `Runner`: each step is compiled, and Python is the control flow. Given
+    `spill`, packed shards wait on disk instead of on their devices. Given `common`, those words'
+    counts are split off as a dense block.
     """
 
     def __init__(
@@ -78,9 +79,8 @@ class Shards:
 
     def _pack(self) -> list[Callable[[], Counts]]:
         n_words = self.counts.shape[1]
-        dense = self.counts.nnz > _DENSE_FROM * self.counts.shape[0] * n_words
-
-        dense &= self.common is None
+        is_full = self.counts.nnz > _DENSE_FROM * self.counts.shape[0] * n_words
+        dense = is_full and self.common is None
 
         def without_common(block: sparse.csr_array) -> sparse.csr_array:
             if self.common is None or not len(self.common):
@@ -123,27 +123,52 @@ class Shards:
         """`step(counts, *arguments)` for one shard, on its device."""
         if self.devices[index] is not None:
             arguments = jax.device_put(arguments, self.devices[index])
-        return step(self._loaders[index](), *arguments)
+        counts = self._loaders[index]()
+        # Dense counts need XLA's threaded library for their products.
+        jit = one_core_jit if isinstance(counts, Corpus | SplitCounts) else quick_jit
+        return jit(step)(counts, *arguments)
+
+    def output_shapes(self, step: Callable[..., Any], *arguments: Any) -> Any:
+        """What `call` would return, as shapes, without compiling."""
+        return jax.eval_shape(step, self._loaders[0](), *arguments)
 
     def sweep(
-        self, step: Callable[..., tuple[Any, Any]], by_shard: Sequence[list[Any]], *shared: Any
+        self, step: Callable[..., tuple[Any, Any]], own: Sequence[Any], *shared: Any
     ) -> tuple[list[Any], list[Any]]:
         """Call `step(counts, *its own, *shared)` on each shard.
 
-        Returns the shards' new states, and a few parts that add up to all shards' evidence.
+        Returns the shards' new states, and a few parts that add up to all shards' sums.
         """
         states: list[Any] = []
         parts: dict[Any, list[Any]] = {device: [] for device in self.devices}
 
         def take(index: int) -> tuple[Any, Any]:
-            return self.call(step, index, *(own[index] for own in by_shard), *shared)
+            return self.call(step, index, *(part[index] for part in own), *shared)
 
         for start in range(0, len(self), _AT_ONCE):
             parts = {at: [_add_up(held)] if len(held) > 1 else held for at, held in parts.items()}
-            for state, evidence in self.run(take, range(len(self))[start : start + _AT_ONCE]):
-                parts[self.devices[len(states)]].append(evidence)
+            for state, sums in self.run(take, range(len(self))[start : start + _AT_ONCE]):
+                parts[self.devices[len(states)]].append(sums)
                 states.append(state)
+        if not jax.tree.leaves(sums):
+            return states, []
         return states, parts[None] if None in parts else [all_reduce(list(parts.values()))]
+
+    def update(self, step: Callable[..., State], shared: State, sums: Any, *rest: Any) -> State:
+        """Call `step(shared, total of the sums, *rest)`."""
+        return _on_total(step)(shared, sums, *rest)
+
+    def when(self, condition: Any, step: Callable[[State], State], state: State) -> State:
+        """`step(state)` if the condition holds, and otherwise the state."""
+        return step(state) if condition else state
+
+    def repeat(
+        self, condition: Callable[[State], Any], step: Callable[[State], State], state: State
+    ) -> State:
+        """Take steps while the condition holds."""
+        while condition(state):
+            state = step(state)
+        return state
 
     def split(self, tree: Any, fill: float = 0) -> list[Any]:
         """Cut host arrays with one row a document into padded shards, on their devices."""
@@ -157,7 +182,7 @@ class Shards:
             for rows, device in zip(self.rows, self.devices, strict=True)
         ]
 
-    def join(self, trees: Sequence[Any]) -> Any:
+    def join(self, trees: Iterable[Any]) -> Any:
         """The inverse of `split`, over all processes."""
         own = {
             number: jax.tree.map(lambda x, size=rows.stop - rows.start: np.asarray(x)[:size], tree)

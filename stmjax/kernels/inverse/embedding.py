@@ -14,6 +14,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from stmjax.kernels.corpus import Counts, einsum, multiply
+from stmjax.kernels.tiles import cut_tiles, sum_tiles
 from stmjax.solvers import SolverInfo, iterate
 
 _LOG_CAP = 1.0  # no fitted probability is this high, but an optimiser's step can be
@@ -51,22 +52,15 @@ def _loss(
     by_word = jnp.column_stack([lambda_, jnp.ones_like(offsets), offsets])
     by_context = jnp.column_stack([contexts, jnp.ones_like(sizes)])
 
-    def add_tile(sums: Array, rows: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-        vectors, size = rows
+    def term(vectors: Array, size: Array) -> tuple[Array, tuple[Array, Array]]:
         linear = einsum("ck,wk->cw", vectors, by_word)
         rates = jnp.exp(jnp.minimum(linear, _LOG_CAP))
         excess = math.exp(_LOG_CAP) * jnp.maximum(linear - _LOG_CAP, 0).sum(1)
-        sums += einsum("ck,cw->kw", size[:, None] * vectors, rates)
+        sums = einsum("ck,cw->kw", size[:, None] * vectors, rates)
         return sums, (size * excess, size[:, None] * einsum("cw,wk->ck", rates, by_word))
 
-    tile = min(tile, len(sizes))
-    padding = -len(sizes) % tile
-    tiles = (
-        jnp.pad(by_context, ((0, padding), (0, 0))).reshape(-1, tile, by_context.shape[1]),
-        jnp.pad(sizes, (0, padding)).reshape(-1, tile),
-    )
-    word_sums, stacked = jax.lax.scan(add_tile, jnp.zeros_like(by_word.T), tiles)
-    excess, context_sums = (jax.lax.collapse(x, 0, 2)[: len(sizes)] for x in stacked)
+    word_sums, by_row = sum_tiles(term, cut_tiles(by_context, tile), cut_tiles(sizes, tile))
+    excess, context_sums = (rows[: len(sizes)] for rows in by_row)
     word_pull, word_rates = word_sums[:-2].T, word_sums[-1]
     context_pull, context_rates = context_sums[:, :-2], context_sums[:, -2]
 

@@ -14,24 +14,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from stmjax.kernels.corpus import Counts, einsum, multiply
+from stmjax.kernels.tiles import cut_tiles, sum_tiles
 from stmjax.solvers.newton import Quadratic
 
 
-def _sum_tiles(term: Callable[..., Any], tile: int, log_shares: Array, *arrays: Array) -> Any:
+def _sum_rows(term: Callable[..., Any], tile: int, log_shares: Array, *arrays: Array) -> Any:
     """Add up `term` over tiles of rows, so that no array is rows by words."""
-    padding = -len(log_shares) % min(tile, len(log_shares))
-
-    def cut(array: Array, fill: float = 0) -> Array:
-        widths = [(0, padding)] + [(0, 0)] * (array.ndim - 1)
-        padded = jnp.pad(array, widths, constant_values=fill)
-        return padded.reshape(-1, min(tile, len(log_shares)), *array.shape[1:])
-
-    def add(total: Any, rows: tuple[Array, ...]) -> tuple[Any, None]:
-        return jax.tree.map(jnp.add, total, term(*rows)), None
-
-    tiles = (cut(log_shares, -jnp.inf), *map(cut, arrays))
-    shapes = jax.eval_shape(term, *(array[0] for array in tiles))
-    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), tiles)[0]
+    tiles = cut_tiles(log_shares, tile, -jnp.inf), *(cut_tiles(array, tile) for array in arrays)
+    return sum_tiles(lambda *rows: (term(*rows), None), *tiles)[0]
 
 
 def _second_moments(rows: Array, weights: Array) -> Array:
@@ -86,7 +76,7 @@ class PoissonWords:
             weights = jnp.exp(einsum("rc,cw->rw", rows, coef) - centre + log_shares[:, None])
             return _second_moments(jnp.pad(rows, ((0, 0), (0, 1)), constant_values=1), weights)
 
-        triangle = _sum_tiles(term, self.tile, self.log_shares, self.attributes)
+        triangle = _sum_rows(term, self.tile, self.log_shares, self.attributes)
         moments = _symmetric(triangle, len(coef) + 1) / triangle[-1]
         mean = moments[-1, :-1]
         covariance = moments[:-1, :-1] - mean * mean[:, None]
@@ -133,7 +123,7 @@ class OverdispersedWords:
             gradient = einsum("rc,rw->cw", rows, (expected - counts) / (1 + excess))
             return loss.sum(0), gradient, _second_moments(rows, curvature)
 
-        sums = _sum_tiles(term, self.tile, self.log_shares, self.attributes, self.counts)
+        sums = _sum_rows(term, self.tile, self.log_shares, self.attributes, self.counts)
         value, gradient, triangle = (part / self.scale for part in sums)
         return Quadratic(coef, value, gradient, _symmetric(triangle, len(coef)))
 

@@ -1,145 +1,131 @@
-"""Starting and tuning the sampler's chain.
+"""The sampler's driver. The estimators run exactly this, with a runtime's shards as the counts."""
 
-`start_chain` and `tune_documents` follow their input, NumPy or JAX, so the host compiles nothing.
-"""
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from stmjax.kernels.corpus import Counts, multiply, normalise
-from stmjax.kernels.sampler.moves import (
-    Documents,
-    Setting,
-    Shared,
-    move_documents,
-    move_shared,
-    topic_weights,
-)
-from stmjax.kernels.sampler.overdispersion import Profile, fit_overdispersion, profile_dispersion
-from stmjax.kernels.sampler.prior import Prior, to_proportions
-from stmjax.kernels.sampler.word_prior import word_roots
-from stmjax.kernels.topics.negative_binomial import Dispersion, SplitCounts
-
-WINDOW = 100
-"""Sweeps between tunings. Masses that followed the state more closely would bias the chain."""
-
-DISPERSION_SWEEPS = 0, 10, 20, 40, 70, 100, 200, 300
-"""While the chain is tuned, the dispersion is learnt again after these numbers of sweeps."""
-
-_POWER = 0.3
-_CONCENTRATION = 0.5
+from stmjax.kernels.corpus import Counts, multiply
+from stmjax.kernels.runner import InOnePiece, Runner
+from stmjax.kernels.sampler import tuning
+from stmjax.kernels.sampler.moves import Documents, Setting, Shared, move_documents, move_shared
+from stmjax.kernels.sampler.start import orthonormal_design, start_state
+from stmjax.kernels.topics.negative_binomial import split_counts
 
 
-def start_chain(
+class Chain(NamedTuple):
+    """All of a chain's state. Under a runtime, the first two hold a value for each shard."""
+
+    documents: Documents
+    setting: Setting
+    shared: Shared
+    n_sweeps: int
+    n_tuning: int
+
+    @property
+    def topics(self) -> Float[Array, "topics words"]:
+        """The current draw of the topics."""
+        return self.shared.words.T
+
+
+def init(
     key: PRNGKeyArray,
+    counts: Counts,
     topics: Float[Array, "topics words"],
-    proportions: Float[Array, "n topics"],
-    lengths: Float[Array, "n 1"],
-    design: Float[Array, "n columns"],
-    common: Int[Array, " common"],
-) -> tuple[Documents, Setting, Shared]:
-    """A chain at rest near a point estimate, such as that of `refine_topics`.
+    proportions: Float[Array, "documents topics"],
+    *,
+    controls: Float[Array, "documents controls"] | None = None,
+    common: Int[Array, " common"] | None = None,
+    n_tuning: int = 400,
+) -> Chain:
+    """A chain at rest near a point estimate; see `run` for an example.
 
-    `design` has orthonormal columns, of which the first is constant. The `common` words have
-    multiplicative noise.
+    Parameters
+    ----------
+    key : JAX random key
+    counts : array of shape (n_documents, n_words), or a packed corpus
+        Every document and every word must have a count.
+    topics, proportions
+        The start, such as the result of `refine_topics`.
+    controls : array of shape (n_documents, n_controls), optional
+        Independent columns that may move the proportions.
+    common : array of int, optional
+        The words whose noise is multiplicative, such as a model's `dispersion_.common`.
+    n_tuning : int
+        The first so many sweeps tune the chain, and are no draws from the posterior.
     """
-    xp = topics.__array_namespace__()
-    dtype, (n_documents, n_topics) = topics.dtype, proportions.shape
-    typical = normalise(proportions * lengths + 0.5)
-    heights = typical**_POWER
-    deviation = xp.maximum(heights.std(), 0.1 * heights.mean())
-    latent = (heights - heights.mean()) / deviation
-    shape = xp.stack([xp.asarray(_POWER), xp.atan(deviation / heights.mean()) / _POWER])
-    coef = multiply(design.T, latent)
-    variances = (latent - multiply(design, coef)).var(0) + 0.1
-    level = xp.arange(n_documents, dtype=dtype) * 0.618034 % 1 * 1.98 - 0.99
-    documents = Documents(
-        latent,
-        0 * lengths,
-        xp.zeros((n_documents, n_topics + 1), dtype),
-        level,
-        xp.zeros_like(level),
-        lengths,
-    )
-    numbers = xp.arange(n_documents, dtype="int32")
-    setting = Setting(design, typical, xp.ones_like(lengths), numbers)
-
-    tokens = (typical * lengths).sum(0)
-    claimed = topics.T * tokens
-    frequencies = normalise(claimed.sum(1, keepdims=True), axis=0)
-    softened = (claimed + _CONCENTRATION) / (1 + _CONCENTRATION / frequencies / tokens)
-
-    tilt = xp.zeros_like(coef[1:])
-
-    def scalar(value: float) -> Array:
-        return xp.asarray(value, dtype=dtype)
-
-    shared = Shared(
-        key,
-        roots=word_roots(softened),
-        root_velocity=xp.zeros_like(softened),
-        units=tokens + 0 * softened,
-        words=normalise(softened, axis=0),
-        concentration=scalar(_CONCENTRATION),
-        dispersion=Dispersion(xp.full_like(frequencies[:, 0], 1e-5), common, frequencies[:, 0]),
-        stale_masses=xp.asarray(True),
-        prior=Prior(shape.astype(dtype), coef, xp.eye(n_topics, dtype=dtype) / variances, tilt),
-        shape_velocity=xp.zeros(2, dtype=dtype),
-        shape_mass=xp.eye(2, dtype=dtype) * (lengths.sum() + 100),
-        tilt_velocity=tilt,
-        tilt_mass=multiply(design.T[1:] ** 2, typical * lengths),
-        stiffness=scalar(1),
-        step=scalar(0.4),
-        persistence=scalar(0.7),
-        log_likelihood=scalar(0),
-    )
-    return documents, setting, shared
+    topics, proportions = jnp.asarray(topics), jnp.asarray(proportions)
+    lengths = multiply(counts, jnp.ones_like(topics[:1].T))
+    controls = lengths[:, :0] if controls is None else jnp.asarray(controls, topics.dtype)
+    common = jnp.zeros(0, int) if common is None else jnp.asarray(common)
+    state = start_state(key, topics, proportions, lengths, orthonormal_design(controls), common)
+    return Chain(*state, 0, n_tuning)
 
 
-def tune_documents(
-    documents: Documents, setting: Setting, typical: Float[Array, "n topics"]
-) -> tuple[Documents, Setting]:
-    """After a window: take its mean proportions, and slow the documents that it mostly refused."""
-    xp = typical.__array_namespace__()
-    refused = xp.asarray(documents.rejections)[:, None] / WINDOW
-    pace = xp.minimum(xp.asarray(setting.pace) * xp.clip(1.4 - refused, 0.4, 1.1), 1)
-    fresh = documents._replace(rejections=xp.zeros_like(refused[:, 0]))
-    return fresh, setting._replace(typical=typical, pace=pace)
+def proportions(chain: Chain, runner: Runner | None = None) -> Float[Array, "documents topics"]:
+    """The current draw of the proportions; under a runtime, each shard's."""
+    runner = InOnePiece(None) if runner is None else runner
+    return runner.sweep(tuning.draw_proportions, chain[:2], chain.shared)[0]
 
 
-def survey_dispersion(
-    counts: SplitCounts, documents: Documents, setting: Setting, shared: Shared
-) -> Profile:
-    """What a shard's counts say of the dispersion, given the chain's state."""
-    weights = topic_weights(documents, setting, shared.prior)
-    return profile_dispersion(counts, weights, shared.words, shared.dispersion)
+def run(
+    chain: Chain,
+    counts: Counts | Runner,
+    n_sweeps: int,
+    *,
+    after_sweep: Callable[[Chain], Chain] = lambda chain: chain,
+) -> Chain:
+    """Make more sweeps. Two calls give what one of their joint length does.
 
-
-def tune_dispersion(shared: Shared, profile: Profile, n_sweeps: ArrayLike) -> Shared:
-    """Take the dispersion that a survey supports. Later ones are averaged, to cut their noise."""
-    dispersion = shared.dispersion
-    found = fit_overdispersion(profile, dispersion.frequencies)
-    by_word = jnp.where(jnp.greater(n_sweeps, WINDOW), jnp.sqrt(found * dispersion.by_word), found)
-    return shared._replace(
-        dispersion=dispersion._replace(by_word=by_word), stale_masses=jnp.asarray(True)
-    )
-
-
-def split_rhat(draws: Float[Array, "draws n topics"]) -> Float[Array, " topics"]:
-    """Each topic's split R-hat, with the variances within and between halves pooled over documents.
+    Parameters
+    ----------
+    chain : Chain
+        From `init`, or from an earlier call.
+    counts : array of shape (n_documents, n_words), a packed corpus, or a runtime's shards
+    n_sweeps : int
+    after_sweep : callable, optional
+        Sees the chain after each sweep, and may change it.
 
     Examples
     --------
-    >>> draws = jax.random.normal(jax.random.key(0), (100, 500, 1))
-    >>> round(float(split_rhat(draws)[0]), 1), round(float(split_rhat(draws.sort(0))[0]), 1)
-    (1.0, 2.1)
+    >>> from stmjax.kernels.corpus import normalise
+    >>> counts = jnp.tile(jnp.array([[80.0, 20.0, 1.0], [1.0, 20.0, 80.0]]), (10, 1))
+    >>> start = normalise(counts[:2]), normalise(counts[:, ::2])
+    >>> chain = run(jax.jit(init)(jax.random.key(0), counts, *start), counts, 450)
+    >>> int(chain.n_sweeps), proportions(chain)[:2].argmax(1).tolist()
+    (450, [0, 1])
     """
-    half = len(draws) // 2
-    early, late = draws[:half], draws[-half:]
-    within = (early.var(0, ddof=1) + late.var(0, ddof=1)).mean(0) / 2
-    between = ((early.mean(0) - late.mean(0)) ** 2).mean(0) / 2
-    return ((half - 1) / half + between / (within + 1e-12)) ** 0.5
+    runner: Runner
+    if isinstance(counts, Runner):
+        runner = counts
+    else:
+        runner = InOnePiece(split_counts(counts, chain.shared.dispersion))
+
+    def learn_dispersion(chain: Chain) -> Chain:
+        profile = runner.sweep(tuning.survey_dispersion, chain[:2], chain.shared)[1]
+        shared = runner.update(tuning.tune_dispersion, chain.shared, profile, chain.n_sweeps)
+        return chain._replace(shared=shared)
+
+    def tune_documents(chain: Chain) -> Chain:
+        own, ends_window = (
+            (*chain[:2], proportions(chain, runner)),
+            chain.n_sweeps % tuning.WINDOW == 0,
+        )
+        return chain._replace(setting=runner.sweep(tuning.tune_documents, own, ends_window)[0])
+
+    def sweep(chain: Chain) -> Chain:
+        is_due = sum(chain.n_sweeps == due for due in tuning.DISPERSION_SWEEPS) > 0
+        chain = runner.when(is_due & (chain.n_sweeps <= chain.n_tuning), learn_dispersion, chain)
+        documents, sums = runner.sweep(move_documents, chain[:2], chain.shared)
+        shared = runner.update(move_shared, chain.shared, sums)
+        chain = chain._replace(documents=documents, shared=shared, n_sweeps=chain.n_sweeps + 1)
+        is_due = (chain.n_sweeps % tuning.SPACING == 0) & (chain.n_sweeps <= chain.n_tuning)
+        return after_sweep(runner.when(is_due, tune_documents, chain))
+
+    end = chain.n_sweeps + n_sweeps
+    return runner.repeat(lambda chain: chain.n_sweeps < end, sweep, chain)
 
 
 def sample_posterior(
@@ -148,21 +134,19 @@ def sample_posterior(
     topics: Float[Array, "topics words"],
     proportions: Float[Array, "documents topics"],
     *,
+    controls: Float[Array, "documents controls"] | None = None,
     n_draws: int = 100,
     thinning: int = 5,
     n_windows: int = 4,
 ) -> tuple[Float[Array, "topics words"], Float[Array, "draws documents topics"]]:
     """Sample from a point estimate on: return the mean topics, and draws of the proportions.
 
-    This is one chain, in which every word may come in bursts. Every document and every word must
-    have a count. `monte_carlo_error` says whether the chain settled.
+    This is `init` and `run` for one chain. `monte_carlo_error` says whether it settled.
 
     Parameters
     ----------
-    key : JAX random key
-    counts : array of shape (n_documents, n_words), or a packed corpus
-    topics, proportions
-        The start, such as the result of `refine_topics`.
+    key, counts, topics, proportions, controls
+        As for `init`.
     n_draws, thinning : int
         Keep `n_draws` sweeps, `thinning` apart.
     n_windows : int
@@ -170,44 +154,21 @@ def sample_posterior(
 
     Examples
     --------
+    >>> from stmjax.kernels.corpus import normalise
     >>> counts = jnp.tile(jnp.array([[80.0, 20.0, 1.0], [1.0, 20.0, 80.0]]), (10, 1))
     >>> start = normalise(counts[:2]), normalise(counts[:, ::2])
     >>> topics, draws = sample_posterior(jax.random.key(0), counts, *start, n_draws=10)
     >>> draws.shape, int(topics[1].argmax())
     ((10, 20, 2), 2)
     """
-    lengths = multiply(counts, jnp.ones_like(topics[:1].T))
-    design = jnp.full_like(lengths, len(lengths) ** -0.5)
-    split = SplitCounts(counts, lengths.T[:0], lengths)
-    Chain = tuple[Documents, Setting, Shared]
 
-    def sweep(_: int, chain: Chain) -> Chain:
-        documents, evidence = move_documents(split, *chain)
-        return documents, chain[1], move_shared(chain[2], evidence)
+    def draw(carry: tuple[Chain, Array], n_sweeps: Any) -> tuple[tuple[Chain, Array], Array]:
+        chain = run(carry[0], counts, n_sweeps)
+        drawn = tuning.draw_proportions(None, *chain[:3])[0]
+        return (chain, carry[1] + chain.topics / n_draws), drawn
 
-    def run(chain: Chain, n_draws: int, thinning: int) -> tuple[Chain, Array, Array]:
-        def draw(carry: tuple[Chain, Array], _: None) -> tuple[tuple[Chain, Array], Array]:
-            documents, _, shared = chain = jax.lax.fori_loop(0, thinning, sweep, carry[0])
-            mean = carry[1] + shared.words / n_draws
-            return (chain, mean), to_proportions(documents.latent, shared.prior.shape)
-
-        carry, draws = jax.lax.scan(draw, (chain, jnp.zeros_like(chain[2].words)), length=n_draws)
-        return *carry, draws
-
-    def window(index: int, chain: Chain) -> Chain:
-        def stretch(chain: Chain, n_sweeps: Array) -> tuple[Chain, Array]:
-            shared = jax.lax.cond(
-                jnp.isin(n_sweeps, jnp.array(DISPERSION_SWEEPS)),
-                lambda: tune_dispersion(chain[2], survey_dispersion(split, *chain), n_sweeps),
-                lambda: chain[2],
-            )
-            chain, _, draws = run((*chain[:2], shared), 1, 10)
-            return chain, draws[0]
-
-        starts = index * WINDOW + jnp.arange(0, WINDOW, 10)
-        (documents, setting, shared), draws = jax.lax.scan(stretch, chain, starts)
-        return *tune_documents(documents, setting, draws.mean(0)), shared
-
-    chain = start_chain(key, jnp.asarray(topics), proportions, lengths, design, jnp.zeros(0, int))
-    words, draws = run(jax.lax.fori_loop(0, n_windows, window, chain), n_draws, thinning)[1:]
-    return words.T, draws
+    n_tuning = n_windows * tuning.WINDOW
+    chain = init(key, counts, topics, proportions, controls=controls, n_tuning=n_tuning)
+    lengths = jnp.full(n_draws, thinning).at[0].add(n_tuning)
+    (_, mean), draws = jax.lax.scan(draw, (chain, jnp.zeros_like(chain.topics)), lengths)
+    return mean, draws

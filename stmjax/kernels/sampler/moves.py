@@ -1,8 +1,8 @@
 """Posterior sampling of proportions, topics and their priors, by Hamiltonian dynamics.
 
-No token is ever assigned to a topic: every force comes from the hot loop, so a sweep costs one and
-a half sweeps of EM however long the documents are. Velocities persist from sweep to sweep, which
-carries the chain along the slow directions where topics and proportions must move together.
+No token is ever assigned to a topic: every force comes from the hot loop, so a sweep is three
+passes over the non-zeros, however long the documents are. Velocities persist from sweep to sweep,
+which carries the chain along the slow directions where topics and proportions must move together.
 
 Each document takes one leapfrog step with a Metropolis test (Horowitz, 1991), which is exact given
 the rest. The topics and the prior's shape and tilt take one unadjusted Langevin step (Leimkuhler
@@ -56,23 +56,26 @@ class Documents(NamedTuple):
     log_size: Float[Array, "n 1"]
     """The logarithm of the size factor, which has a standard normal prior."""
     velocity: Float[Array, "n topics+1"]
-    level: Float[Array, " n"]
+    slice_variable: Float[Array, " n"]
     """Between -1 and 1: the uniform variable of the Metropolis test."""
     rejections: Float[Array, " n"]
-    """Since the last tuning."""
     effective_lengths: Float[Array, "n 1"]
     """The number of independent tokens that would say as much as the document does."""
 
 
 class Setting(NamedTuple):
-    """What stays fixed for a shard between two tunings."""
+    """What a shard's moves take as fixed."""
 
     design: Float[Array, "n columns"]
     """A constant and the controls, orthonormal over the corpus; zero on rows of padding."""
     typical: Float[Array, "n topics"]
     """Typical proportions, which set the masses."""
-    pace: Float[Array, "n 1"]
+    next_typical: Float[Array, "n topics"]
+    """The sum that replaces them at the next tuning."""
+    step_scale: Float[Array, "n 1"]
     """Shortens the steps of the few documents that need it."""
+    rejections: Float[Array, " n"]
+    """Those that the last tuning had seen."""
     numbers: Int[Array, " n"]
     """Each document's number, which keys its random numbers however the shards are cut."""
 
@@ -105,8 +108,8 @@ class Shared(NamedTuple):
     log_likelihood: Float[Array, ""]
 
 
-class Evidence(NamedTuple):
-    """What a shard tells the shared state. Shards' evidence adds up."""
+class ShardSums(NamedTuple):
+    """What the shared state needs from a shard. Shards' sums add up."""
 
     word_gradient: Gradient
     moments: Moments
@@ -114,7 +117,7 @@ class Evidence(NamedTuple):
     shape_curvature: Float[Array, "2 2"]
     tilt_force: Float[Array, "controls topics"]
     tilt_curvature: Float[Array, "controls topics"]
-    strain: Float[Array, ""]
+    curvature_ratio: Float[Array, ""]
     """Squared force over mass, which estimates curvature over mass."""
     acceptance: Float[Array, ""]
     log_likelihood: Float[Array, ""]
@@ -171,7 +174,7 @@ def _limit(force: Array) -> Array:
 
 def move_documents(
     counts: SplitCounts, documents: Documents, setting: Setting, shared: Shared
-) -> tuple[Documents, Evidence]:
+) -> tuple[Documents, ShardSums]:
     """One exact Markov step for each document, given the topics and the prior."""
     n_topics = documents.latent.shape[1]
     # A count's information about its latent value goes as its weight to the 1 - 2 power.
@@ -180,7 +183,7 @@ def move_documents(
     information = documents.effective_lengths / n_topics * relative
     mass = jnp.diagonal(shared.prior.precision) + shared.stiffness * information
     scale = jax.lax.rsqrt(jnp.concatenate([mass, 1 + 2 * documents.effective_lengths], 1))
-    step = shared.step * setting.pace
+    step = shared.step * setting.step_scale
     noise = normal_by_row(shared.key, setting.numbers, n_topics + 1).astype(scale.dtype)
     start = _refresh(documents.velocity, noise, shared.persistence)
     topics = disperse_topics(shared.words, shared.dispersion)
@@ -193,20 +196,20 @@ def move_documents(
 
     # A rejection reverses the velocity. Sliding the uniform variable, instead of redrawing it,
     # bunches the rejections together and leaves long runs between them (Neal, 2020).
-    level = (documents.level + 1.02) % 2 - 1
-    accept = jnp.log(abs(level)) < log_ratio
+    slice_variable = (documents.slice_variable + 1.02) % 2 - 1
+    accept = jnp.log(abs(slice_variable)) < log_ratio
     point = jax.tree.map(lambda new, old: jnp.where(accept, new.T, old.T).T, there, here)
     moved = Documents(
         point.position[:, :-1],
         point.position[:, -1:],
         jnp.where(accept[:, None], end, -start),
-        jnp.where(accept, level * jnp.exp(-jnp.maximum(log_ratio, -50)), level),
+        jnp.where(accept, slice_variable * jnp.exp(-jnp.maximum(log_ratio, -50)), slice_variable),
         documents.rejections + ~accept,
         jnp.where(shared.stale_masses, point.effective_lengths, documents.effective_lengths),
     )
     real = counts.lengths[:, 0] > 0
     log_likelihood, gradient = word_gradient(counts, point.weights, shared.words, shared.dispersion)
-    return moved, Evidence(
+    return moved, ShardSums(
         gradient,
         sum_moments(moved.latent, setting.design),
         point.shape_force.sum(0),
@@ -257,34 +260,34 @@ def _move_words(shared: Shared, gradient: Gradient, noise: Array) -> Shared:
     )
 
 
-def _move_tilt(shared: Shared, evidence: Evidence, noise: Array) -> Shared:
+def _move_tilt(shared: Shared, sums: ShardSums, noise: Array) -> Shared:
     # Under the tilt's own prior, all controls together move a log-weight by about one.
-    precision = len(noise) / evidence.moments.documents
-    mass = shared.tilt_mass + 0.05 * (evidence.tilt_curvature + precision - shared.tilt_mass)
-    force, scale = evidence.tilt_force - precision * shared.prior.tilt, jax.lax.rsqrt(mass)
+    precision = len(noise) / sums.moments.documents
+    mass = shared.tilt_mass + 0.05 * (sums.tilt_curvature + precision - shared.tilt_mass)
+    force, scale = sums.tilt_force - precision * shared.prior.tilt, jax.lax.rsqrt(mass)
     change, velocity = _langevin(shared, shared.tilt_velocity, force * scale, noise)
     prior = shared.prior._replace(tilt=shared.prior.tilt + scale * change)
     return shared._replace(prior=prior, tilt_velocity=velocity, tilt_mass=mass)
 
 
-def _move_prior(shared: Shared, evidence: Evidence, noise: Array) -> Shared:
-    curvature = evidence.shape_curvature + 100 * jnp.eye(2, dtype=noise.dtype)
+def _move_prior(shared: Shared, sums: ShardSums, noise: Array) -> Shared:
+    curvature = sums.shape_curvature + 100 * jnp.eye(2, dtype=noise.dtype)
     mass = shared.shape_mass + 0.05 * (curvature - shared.shape_mass)
     whiten = jnp.linalg.inv(jnp.linalg.cholesky(mass))
-    force = (whiten * evidence.shape_force).sum(1)
+    force = (whiten * sums.shape_force).sum(1)
     change, velocity = _langevin(shared, shared.shape_velocity, force, noise)
     shape = shared.prior.shape + (whiten.T * change).sum(1)
     lowest, highest = jnp.asarray(SHAPE_RANGE, shape.dtype)
     inside = ((shape > lowest) & (shape < highest)).all() & (shape.prod() < 3)
     shape = jnp.where(inside, shape, shared.prior.shape)
     return shared._replace(
-        prior=fit_prior(evidence.moments, shape, shared.prior.tilt),
+        prior=fit_prior(sums.moments, shape, shared.prior.tilt),
         shape_velocity=jnp.where(inside, velocity, -velocity),
         shape_mass=mass,
     )
 
 
-def move_shared(shared: Shared, evidence: Evidence) -> Shared:
+def move_shared(shared: Shared, sums: ShardSums) -> Shared:
     """Move the topics and the priors, and keep the documents' steps at the right length."""
     noise_key, key = jax.random.split(jax.random.fold_in(shared.key, 2**32 - 1))
     # A velocity sums some forty draws, so uniform ones serve, and cost less than normal ones.
@@ -293,22 +296,22 @@ def move_shared(shared: Shared, evidence: Evidence) -> Shared:
     by_topic = noise[:size].reshape(-1, n_topics)
     roots, units = jax.lax.cond(
         shared.stale_masses,
-        lambda: _renew_units(shared, evidence.word_gradient.expected),
+        lambda: _renew_units(shared, sums.word_gradient.expected),
         lambda: (shared.roots, shared.units),
     )
     shared = shared._replace(roots=roots, units=units, stale_masses=jnp.asarray(False))
-    shared = _move_words(shared, evidence.word_gradient, by_topic[:n_words])
-    shared = _move_tilt(shared, evidence, by_topic[n_words:])
-    shared = _move_prior(shared, evidence, noise[size:])
+    shared = _move_words(shared, sums.word_gradient, by_topic[:n_words])
+    shared = _move_tilt(shared, sums, by_topic[n_words:])
+    shared = _move_prior(shared, sums, noise[size:])
 
-    n_documents = evidence.moments.documents
+    n_documents = sums.moments.documents
     rate = jnp.minimum(0.1, n_documents / 5000)  # slow where one document could sway it
-    strain = jnp.minimum(evidence.strain / n_documents / 0.6 - 1, 1)
-    shortfall = evidence.acceptance / n_documents - _ACCEPTANCE
+    curvature_ratio = jnp.minimum(sums.curvature_ratio / n_documents / 0.6 - 1, 1)
+    shortfall = sums.acceptance / n_documents - _ACCEPTANCE
     return shared._replace(
         key=key,
-        stiffness=jnp.clip(shared.stiffness * jnp.exp(rate * strain), 1e-3, 1e3),
+        stiffness=jnp.clip(shared.stiffness * jnp.exp(rate * curvature_ratio), 1e-3, 1e3),
         step=jnp.clip(shared.step * jnp.exp(2 * rate * shortfall), 0.05, 1),
         persistence=shared.persistence + 0.015 * (_PERSISTENCE - shared.persistence),
-        log_likelihood=evidence.log_likelihood / evidence.tokens,
+        log_likelihood=sums.log_likelihood / sums.tokens,
     )

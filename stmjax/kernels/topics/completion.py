@@ -5,14 +5,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from stmjax.kernels.corpus import Counts, Rows, likelihood_gradient, normalise
-from stmjax.kernels.topics.em import (
-    Factor,
-    Refinement,
-    refine_documents,
-    refine_words,
-    start_refinement,
-)
-from stmjax.solvers import SolverInfo, iterate
+from stmjax.kernels.topics.em import EM, Factor, run_em, start_em
+from stmjax.solvers import SolverInfo
 
 _DEAD = 1e-10  # a spare topic's proportion; zero would have no logarithm
 _WORD_PRIOR = 0.5
@@ -42,20 +36,19 @@ def fit_and_fold_in(
     >>> [round(float(p), 1) for p in proportions[0]]
     [1.0, 0.0, 0.0]
     """
-    first = start_refinement(jnp.asarray(start))
+    first = start_em(jnp.asarray(start), training.shape[0])
     even = alive.astype(start.dtype) / alive.sum()
 
-    def sweep(state: tuple[Factor, Refinement]) -> tuple[tuple[Factor, Refinement], Array]:
-        documents = Factor(*(jnp.where(alive, side, _DEAD) for side in state[0]))
-        words = Factor(*(jnp.where(alive, side, first.words.value) for side in state[1].words))
-        shared = state[1]._replace(words=words)
-        documents, evidence = refine_documents(training, documents, shared)
-        shared = refine_words(shared, evidence)
-        return (documents, shared), shared.gain
+    def hold_spare_topics(state: EM) -> EM:
+        documents = Factor(*(jnp.where(alive, side, _DEAD) for side in state.documents))
+        spare = first.shared.words.value
+        words = Factor(*(jnp.where(alive, side, spare) for side in state.shared.words))
+        return state._replace(documents=documents, shared=state.shared._replace(words=words))
 
     level = jnp.broadcast_to(even, (training.shape[0], len(start)))
-    (documents, shared), info = iterate(
-        sweep, (Factor(level, level), first), tol=tol, max_iter=max_iter
+    state = hold_spare_topics(first._replace(documents=Factor(level, level)))
+    (documents, _, shared, _), info = run_em(
+        state, training, tol=tol, max_iter=max_iter, after_sweep=hold_spare_topics
     )
 
     words = shared.words.value

@@ -4,14 +4,16 @@ Joint refinement is EM with momentum in the logs. A sweep has a step for the doc
 number of shards can take side by side, and a step for the words, which joins them.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from stmjax.kernels.corpus import Counts, likelihood_gradient, multiply, normalise
+from stmjax.kernels.runner import InOnePiece, Runner
 from stmjax.kernels.topics.proportions import fit_proportions
-from stmjax.solvers import SolverInfo, iterate
+from stmjax.solvers import SolverInfo
 
 _FLOOR = 1e-10  # leaves a way back from zero, and keeps products clear of underflow
 _MAX_MOMENTUM = 0.9
@@ -43,13 +45,32 @@ class Refinement(NamedTuple):
     """The recent change in the objective, per sweep."""
 
 
-class Evidence(NamedTuple):
-    """What a shard of documents tells the words. Shards' evidence adds up."""
+class ShardSums(NamedTuple):
+    """What the words need from a shard of documents. Shards' sums add up."""
 
     word_gradient: Float[Array, "words topics"]
     log_likelihood: Float[Array, ""]
     log_prior: Float[Array, ""]
     tokens: Float[Array, ""]
+
+
+class EM(NamedTuple):
+    """A fit by EM in progress. Under a runtime, the first two hold a value for each shard."""
+
+    documents: Factor
+    is_training: Float[Array, "rows 1"]
+    shared: Refinement
+    n_sweeps: int
+
+    @property
+    def topics(self) -> Float[Array, "topics words"]:
+        """The current topics."""
+        return normalise(self.shared.words.value.T)
+
+    @property
+    def proportions(self) -> Float[Array, "documents topics"]:
+        """The current proportions."""
+        return normalise(self.documents.value)
 
 
 def _advance(factor: Factor, expected: Array, momentum: Array, axis: int) -> Factor:
@@ -71,12 +92,12 @@ def start_refinement(
 def refine_documents(
     counts: Counts,
     documents: Factor,
+    is_training: Float[Array, "rows 1"],
     shared: Refinement,
-    heard: Float[Array, "rows 1"] | float = 1.0,
-) -> tuple[Factor, Evidence]:
+) -> tuple[Factor, ShardSums]:
     """Move the proportions, then gather what the words need for their move.
 
-    The words learn nothing from a document where `heard` is zero.
+    A document is held out from the words where `is_training` is zero.
     """
     values, gradient = likelihood_gradient(counts, documents.ahead, shared.words.ahead)
     expected = documents.ahead * gradient
@@ -84,23 +105,75 @@ def refine_documents(
     log_prior = added * jnp.log(documents.ahead).sum()
     smoothed = expected * (1 - taken / (expected + 2 * taken + _FLOOR)) + added
     documents = _advance(documents, smoothed, shared.momentum, axis=1)
-    _, word_gradient = likelihood_gradient(counts.T, shared.words.ahead, heard * documents.ahead)
-    return documents, Evidence(word_gradient, values.sum(), log_prior, expected.sum())
+    _, word_gradient = likelihood_gradient(
+        counts.T, shared.words.ahead, is_training * documents.ahead
+    )
+    return documents, ShardSums(word_gradient, values.sum(), log_prior, expected.sum())
 
 
-def refine_words(shared: Refinement, evidence: Evidence) -> Refinement:
+def refine_words(shared: Refinement, sums: ShardSums) -> Refinement:
     """Move the topics. Momentum builds while the objective rises, and restarts when it falls."""
-    log_likelihood = evidence.log_likelihood / evidence.tokens
-    log_prior = evidence.log_prior + shared.smoothing[1] * jnp.log(shared.words.ahead).sum()
-    objective = log_likelihood + log_prior / evidence.tokens
+    log_likelihood = sums.log_likelihood / sums.tokens
+    log_prior = sums.log_prior + shared.smoothing[1] * jnp.log(shared.words.ahead).sum()
+    objective = log_likelihood + log_prior / sums.tokens
     change = objective - shared.objective
     faster = jnp.minimum(1 / (2 - shared.momentum), _MAX_MOMENTUM)
     momentum = jnp.where(change < 0, 0, faster)
-    expected = shared.words.ahead * evidence.word_gradient + shared.smoothing[1]
+    expected = shared.words.ahead * sums.word_gradient + shared.smoothing[1]
     words = _advance(shared.words, expected, momentum, axis=0)
     # One slow sweep, as after a restart, is not convergence.
     gain = jnp.maximum(jnp.minimum(abs(change), 1), shared.gain * 0.7)
     return Refinement(words, shared.smoothing, momentum, log_likelihood, objective, gain)
+
+
+def start_em(
+    topics: Float[Array, "topics words"], n_documents: int, smoothing: tuple[float, float] = (0, 0)
+) -> EM:
+    """The state before the first sweep, with equal proportions; see `run_em` for an example."""
+    xp = topics.__array_namespace__()
+    even = xp.full((n_documents, len(topics)), 1 / len(topics), topics.dtype)
+    return EM(Factor(even, even), xp.ones_like(even[:, :1]), start_refinement(topics, smoothing), 0)
+
+
+def run_em(
+    state: EM,
+    counts: Counts | Runner,
+    *,
+    tol: float = 1e-4,
+    max_iter: int = 500,
+    after_sweep: Callable[[EM], EM] = lambda state: state,
+) -> tuple[EM, SolverInfo]:
+    """Sweep until one gains less than `tol` a token, or the state has had `max_iter` sweeps.
+
+    Parameters
+    ----------
+    state : EM
+        From `start_em`, or from an earlier call, to go on.
+    counts : array of shape (n_documents, n_words), a packed corpus, or a runtime's shards
+    tol, max_iter
+    after_sweep : callable, optional
+        Sees the state after each sweep, and may change it.
+
+    Examples
+    --------
+    >>> counts = jnp.array([[8.0, 2.0, 0.0], [0.0, 2.0, 8.0], [4.0, 2.0, 4.0]])
+    >>> state = start_em(jnp.array([[0.5, 0.3, 0.2], [0.2, 0.3, 0.5]]), 3)
+    >>> state, info = run_em(state, counts, max_iter=2)
+    >>> bool(info.converged), bool(run_em(state, counts)[1].converged)
+    (False, True)
+    """
+    runner = counts if isinstance(counts, Runner) else InOnePiece(counts)
+
+    def unfinished(state: EM) -> Any:
+        return (state.shared.gain > tol) & (state.n_sweeps < max_iter)
+
+    def sweep(state: EM) -> EM:
+        documents, sums = runner.sweep(refine_documents, state[:2], state.shared)
+        shared = runner.update(refine_words, state.shared, sums)
+        return after_sweep(EM(documents, state.is_training, shared, state.n_sweeps + 1))
+
+    state = runner.repeat(unfinished, sweep, state)
+    return state, SolverInfo._make([state.shared.gain <= tol, state.n_sweeps, state.shared.gain])
 
 
 def refine_topics(
@@ -124,16 +197,9 @@ def refine_topics(
     >>> [round(float(p), 2) for p in topics[0]], bool(info.converged)
     ([0.8, 0.2, 0.0], True)
     """
-    even = jnp.full((counts.shape[0], len(topics)), 1 / len(topics), topics.dtype)
-
-    def sweep(state: tuple[Factor, Refinement]) -> tuple[tuple[Factor, Refinement], Array]:
-        documents, evidence = refine_documents(counts, *state)
-        shared = refine_words(state[1], evidence)
-        return (documents, shared), shared.gain
-
-    start = Factor(even, even), start_refinement(jnp.asarray(topics), smoothing)
-    (documents, shared), info = iterate(sweep, start, tol=tol, max_iter=max_iter)
-    return (normalise(shared.words.value.T), normalise(documents.value)), info
+    start = start_em(jnp.asarray(topics), counts.shape[0], smoothing)
+    state, info = run_em(start, counts, tol=tol, max_iter=max_iter)
+    return (state.topics, state.proportions), info
 
 
 def fit_topics_by_word(

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from stmjax.kernels.corpus import Rows, Segments, einsum, sum_segments
+from stmjax.kernels.corpus import Rows, Segments, einsum, multiply, sum_segments
 
 LOWEST_LEVEL, N_LEVELS = -21, 25
 """Functions of a word's dispersion are interpolated between its values at these powers of two."""
@@ -37,7 +37,7 @@ class SplitCounts(NamedTuple):
     """Counts with the common words in a dense block."""
 
     rare: Rows
-    """All words' columns; those of the common words are empty."""
+    """All words' columns; those of the common words are not read, and may be empty."""
     common: Float[Array, "common documents"]
     lengths: Float[Array, "documents 1"]
 
@@ -66,6 +66,14 @@ class Gradient(NamedTuple):
 
     observed: Array
     expected: Array
+
+
+def split_counts(counts: Rows, dispersion: Dispersion) -> SplitCounts:
+    """Copy the common words' counts into a dense block."""
+    words = jnp.arange(counts.shape[1])[:, None]
+    columns = jnp.concatenate([words == dispersion.common, words >= 0], 1)
+    sums = multiply(counts, columns.astype(dispersion.by_word.dtype))
+    return SplitCounts(counts, sums[:, :-1].T, sums[:, -1:])
 
 
 def levels(dtype: jnp.dtype) -> Float[Array, " levels"]:

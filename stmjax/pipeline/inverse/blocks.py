@@ -16,8 +16,8 @@ from stmjax.kernels.inverse.dispersion import expected_information, fit_dispersi
 from stmjax.kernels.inverse.loadings import Loadings, fit_loadings
 from stmjax.kernels.inverse.words import OverdispersedWords, PoissonWords, Words
 from stmjax.pipeline.inverse.design import Design, log_shares, pad_rows
+from stmjax.runtime.batches import cut_batches, map_batches
 from stmjax.runtime.compiling import host_jit, quick_jit
-from stmjax.runtime.devices import spread_map
 from stmjax.runtime.packing import on_cpu, round_up
 from stmjax.runtime.streaming import transpose
 
@@ -103,13 +103,13 @@ class Problem:
             advance(len(words))
             return result
 
-        def join(*parts: np.ndarray) -> np.ndarray:
-            whole = np.zeros((len(self.totals), *parts[0].shape[1:]), parts[0].dtype)
-            whole[order] = np.concatenate(parts)[: len(order)]
+        def restore(joined: np.ndarray) -> np.ndarray:
+            whole = np.zeros((len(self.totals), *joined.shape[1:]), joined.dtype)
+            whole[order] = joined[: len(order)]
             return whole
 
-        blocks = [order[start : start + size] for start in range(0, len(order), size)]
-        return jax.tree.map(join, *spread_map(run, blocks))
+        blocks = [order[words] for words in cut_batches(len(order), size)]
+        return jax.tree.map(restore, map_batches(run, blocks))
 
     def _block_size(self, dense: bool) -> int:
         n_documents, n_columns = len(self.design.sizes), len(self.free)

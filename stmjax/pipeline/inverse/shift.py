@@ -10,8 +10,8 @@ from stmjax.kernels.inverse.loadings import total_rates
 from stmjax.pipeline.inverse.blocks import Problem
 from stmjax.pipeline.inverse.design import Design, pad_rows
 from stmjax.pipeline.inverse.selection import WordFits, refit
+from stmjax.runtime.batches import cut_batches, sum_batches
 from stmjax.runtime.compiling import host_jit
-from stmjax.runtime.parallel import parallel_map
 
 TOLERANCE = 3e-7  # on the relative error of the documents' fitted totals, in root mean square
 MAX_ROUNDS = 1000
@@ -24,13 +24,11 @@ def _normalisers(design: Design, fits: WordFits, seen: np.ndarray) -> np.ndarray
     rows, coef = pad_rows(design.rows), fits.coef[seen]
     intercept = fits.intercept[seen] + coef @ design.centre
 
-    def part(start: int) -> np.ndarray:
-        words = slice(start, start + _WORDS_AT_ONCE)
+    def part(words: slice) -> list[np.ndarray]:
         standardised = pad_rows(coef[words] * design.spread)
-        return _total_rates(rows, standardised, pad_rows(intercept[words], -np.inf))
+        return [np.asarray(_total_rates(rows, standardised, pad_rows(intercept[words], -np.inf)))]
 
-    parts = parallel_map(part, range(0, len(coef), _WORDS_AT_ONCE))
-    return np.sum(parts, axis=0)[: len(design.rows)]
+    return sum_batches(part, cut_batches(len(coef), _WORDS_AT_ONCE))[0][: len(design.rows)]
 
 
 def settle_shift(problem: Problem, lengths: np.ndarray, fits: WordFits) -> tuple[Problem, WordFits]:
