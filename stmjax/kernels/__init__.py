@@ -13,8 +13,12 @@ from stmjax.kernels.inverse.words import OverdispersedWords, PoissonWords, poiss
 from stmjax.kernels.monte_carlo import monte_carlo_error
 from stmjax.kernels.regression.clime import solve_clime
 from stmjax.kernels.regression.debias import Debiased, debias, debias_fully
+from stmjax.kernels.regression.directions import sparse_inverse
+from stmjax.kernels.regression.estimates import estimate_coefficients
 from stmjax.kernels.regression.families import Family
 from stmjax.kernels.regression.glm import GLMParams, cross_validate_glm, fit_glm, fit_glm_path
+from stmjax.kernels.regression.sandwich import Clusters, make_clusters
+from stmjax.kernels.regression.variance import Estimates
 from stmjax.kernels.sampler.chain import sample_posterior, split_rhat
 from stmjax.kernels.topics.anchors import (
     embed_words,
@@ -32,9 +36,11 @@ from stmjax.kernels.topics.proportions import fit_proportions, proportion_covari
 from stmjax.kernels.topics.tuning import TunedTopics, tune_topics
 
 __all__ = [
+    "Clusters",
     "Corpus",
     "Debiased",
     "Embedding",
+    "Estimates",
     "Family",
     "GLMParams",
     "LoadingPaths",
@@ -49,6 +55,7 @@ __all__ = [
     "drop_uncertain_topics",
     "embed_words",
     "embedding_loss",
+    "estimate_coefficients",
     "find_anchors",
     "fit_dispersion",
     "fit_embedding",
@@ -61,12 +68,14 @@ __all__ = [
     "likelihood_gradient",
     "locate_words",
     "log_covariates",
+    "make_clusters",
     "monte_carlo_error",
     "poisson_words",
     "proportion_covariance",
     "refine_topics",
     "sample_posterior",
     "solve_clime",
+    "sparse_inverse",
     "split_rhat",
     "start_embedding",
     "topics_from_corners",

@@ -14,6 +14,7 @@ from stmjax.kernels.regression.families import POISSON
 from stmjax.kernels.regression.glm import cross_validate_glm
 from stmjax.kernels.topics import anchors
 from stmjax.kernels.topics.completion import fit_and_fold_in
+from stmjax.kernels.topics.covariates import default_offset
 from stmjax.pipeline import quality
 from stmjax.pipeline.regression import Sample
 from stmjax.pipeline.regression.lasso import assign_folds
@@ -69,7 +70,7 @@ def _take(counts: Matrix, rows: np.ndarray) -> sparse.csr_array:
 
 def _keep(sample: Sample, rows: np.ndarray) -> Sample:
     kept = np.isin(sample.rows, rows)
-    parts = {name: getattr(sample, name)[kept] for name in ("rows", "y", "free", "offset")}
+    parts = {name: getattr(sample, name)[kept] for name in ("rows", "y", "free", "log_exposure")}
     groups = (
         None if sample.groups is None else np.unique(sample.groups[kept], return_inverse=True)[1]
     )
@@ -81,7 +82,7 @@ def _held_out_deviance(sample: Sample, proportions: np.ndarray, width: int, n_fo
     """The lasso's least mean deviance over a short path: enough to compare numbers of topics."""
     n_rows, n_topics = proportions.shape
     # Copies of columns change nothing in a lasso's fit, and let numbers of topics share a program.
-    x = np.log(proportions + 0.2 / n_topics)[:, np.arange(width) % n_topics]
+    x = np.log(proportions + default_offset(n_topics))[:, np.arange(width) % n_topics]
     gradient = (x - x.mean(0)).T @ (sample.weights[:, None] * sample.outputs) / n_rows
     alphas = max(abs(gradient).max(), 1e-12) * np.geomspace(1, 2e-3, 7)
     folds, total = assign_folds(sample, n_folds, 0), 0.0

@@ -35,8 +35,8 @@ CLASSES = {
     "intervals": "stmjax.pipeline.regression.intervals:Intervals",
     "slopes": "stmjax.pipeline.regression.intervals:Slopes",
     "probabilities": "stmjax.pipeline.regression.probabilities:Probabilities",
-    "covariances": "stmjax.pipeline.regression.probabilities:Covariances",
-    "averaged documents": "stmjax.pipeline.regression.probabilities:Documents",
+    "covariances": "stmjax.kernels.regression.variance:CovarianceParts",
+    "averaged documents": "stmjax.pipeline.regression.probabilities:AveragedDocuments",
     "word paths": "stmjax.pipeline.inverse.selection:WordPaths",
     "word tests": "stmjax.pipeline.inverse.inference:WordTests",
 }

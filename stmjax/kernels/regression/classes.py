@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from stmjax.kernels.corpus import einsum
 from stmjax.kernels.regression.families import Family, map_outputs
-from stmjax.kernels.regression.glm import make_problem
+from stmjax.kernels.regression.glm import regression_data
 from stmjax.kernels.topics.covariates import log_covariates
 
 
@@ -28,16 +28,16 @@ def mean_slopes(
 
     It is the mean slope of the probability in the log odds, and falls as fast as coefficients grow.
     """
-    problem = make_problem(x, weights, free, weights, None)
-    shares = problem.weights[:, None] / (problem.weights.sum() * len(problem.x))
-    probabilities = family.mean(problem.predictor(stacked))
+    data = regression_data(x, weights, free, weights, None)
+    shares = data.weights[:, None] / (data.weights.sum() * len(data.x))
+    probabilities = family.mean(data.predictor(stacked))
     rates = shares * probabilities * (1 - 2 * probabilities)
 
     def gradient(output: Array | int) -> Array:
         own = jnp.arange(len(stacked)) == output
         by_predictor = rates[..., output, None] * (own - probabilities)
-        topics = einsum("tic,tik->ck", by_predictor, problem.x)
-        return jnp.concatenate([topics, einsum("tic,ik->ck", by_predictor, problem.free)], 1)
+        topics = einsum("tic,tik->ck", by_predictor, data.x)
+        return jnp.concatenate([topics, einsum("tic,ik->ck", by_predictor, data.free)], 1)
 
     slopes = (shares * probabilities * (1 - probabilities)).sum((0, 1))
     return slopes, map_outputs(gradient, len(stacked))
@@ -58,11 +58,11 @@ def marginal_effects(
     offset: ArrayLike,
 ) -> Float[Array, "draws outputs k"]:
     """In each draw, the mean slope of each class's probability in each topic's log odds."""
-    problem = make_problem(x, weights, free, weights, None)
-    coef, shares = stacked[:, : problem.x.shape[-1]], problem.weights / problem.weights.sum()
+    data = regression_data(x, weights, free, weights, None)
+    coef, shares = stacked[:, : data.x.shape[-1]], data.weights / data.weights.sum()
 
     def in_draw(covariates: Array) -> Array:
-        probabilities = family.mean(problem._replace(x=covariates).predictor(stacked))
+        probabilities = family.mean(data._replace(x=covariates).predictor(stacked))
         present = _proportions(covariates, offset)
         elasticity = present / jnp.exp(covariates)
         weighted, average = (
@@ -77,7 +77,7 @@ def marginal_effects(
         all_topics /= jnp.where(total > 0, total, 1)
         return own - einsum("ic,ik->ck", weighted * all_topics, present)
 
-    return jax.lax.map(in_draw, problem.x)
+    return jax.lax.map(in_draw, data.x)
 
 
 def multiply_odds(
@@ -113,11 +113,11 @@ def probability_changes(
 
     `x` is `log_covariates(proportions, offset)`, and `stacked` is `GLMParams.stack()`.
     """
-    problem = make_problem(x, weights, free, weights, None)
-    shares = problem.weights[:, None] / problem.weights.sum()
+    data = regression_data(x, weights, free, weights, None)
+    shares = data.weights[:, None] / data.weights.sum()
 
     def evaluate(covariates: Array) -> tuple[Array, Array]:
-        moved = problem._replace(x=covariates)
+        moved = data._replace(x=covariates)
         probabilities, design = family.mean(moved.predictor(stacked)), shares * moved.design
 
         def gradient(output: Array | int) -> Array:
@@ -127,12 +127,12 @@ def probability_changes(
 
         return probabilities, map_outputs(gradient, len(stacked))
 
-    before, gradient_before = evaluate(problem.x)
+    before, gradient_before = evaluate(data.x)
 
     def change(topic: Array) -> ProbabilityChanges:
-        after, gradient = evaluate(multiply_odds(problem.x, topic, factor, offset))
+        after, gradient = evaluate(multiply_odds(data.x, topic, factor, offset))
         mean = (shares * (after - before)).sum(0)
         variance = (shares * (after - before - mean) ** 2).sum(0)
         return ProbabilityChanges(mean, variance, gradient - gradient_before)
 
-    return jax.lax.map(change, jnp.arange(problem.x.shape[1]))
+    return jax.lax.map(change, jnp.arange(data.x.shape[1]))

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 from stmjax.kernels.corpus import einsum
 from stmjax.kernels.monte_carlo import chain_deviations
 from stmjax.kernels.regression.families import Family, get_family, map_outputs, weighted_gram
-from stmjax.kernels.regression.glm import GLMParams, Problem, make_problem, unstack
+from stmjax.kernels.regression.glm import GLMParams, RegressionData, regression_data, unstack
 from stmjax.kernels.regression.score import Instruments, Score, calibrated_score, make_instruments
 from stmjax.solvers import Optimality, SolverInfo, implicit, iterate
 
@@ -58,16 +58,18 @@ class Debiased(NamedTuple):
     draw_shifts: Float[Array, "terms parameters"]
 
 
-def _pose(x: ArrayLike, y: ArrayLike, *others: ArrayLike | None) -> tuple[Problem, Instruments]:
+def _prepare(
+    x: ArrayLike, y: ArrayLike, *others: ArrayLike | None
+) -> tuple[RegressionData, Instruments]:
     x = jnp.asarray(x)
-    problem = make_problem(x[None] if x.ndim == 2 else x, y, *others)
-    return problem, make_instruments(problem)
+    data = regression_data(x[None] if x.ndim == 2 else x, y, *others)
+    return data, make_instruments(data)
 
 
-def _invert(information: Array, problem: Problem, family: Family) -> Array:
+def _invert(information: Array, data: RegressionData, family: Family) -> Array:
     """The inverse on the parameters that meet the constraints, and zero off them."""
-    k, n_outputs, dtype = problem.x.shape[-1], problem.y.shape[1], information.dtype
-    is_coef = (jnp.arange(k + problem.free.shape[1]) < k).astype(dtype)
+    k, n_outputs, dtype = data.x.shape[-1], data.y.shape[1], information.dtype
+    is_coef = (jnp.arange(k + data.free.shape[1]) < k).astype(dtype)
     projection = jnp.kron(
         jnp.eye(n_outputs, dtype=dtype) - family.relative / n_outputs,
         jnp.eye(len(is_coef), dtype=dtype) - jnp.outer(is_coef, is_coef) / k,
@@ -82,7 +84,7 @@ def _conclude(
     estimate: Array,
     score: Score,
     directions: Array,
-    problem: Problem,
+    data: RegressionData,
     instruments: Instruments,
     family: Family,
     y: ArrayLike,
@@ -97,14 +99,14 @@ def _conclude(
         return value + change
 
     def residuals(point: Array) -> Array:
-        predictor = jnp.where(weights > 0, problem.predictor(point), 0)
-        return weights * family.residual(predictor, problem.y)
+        predictor = jnp.where(weights > 0, data.predictor(point), 0)
+        return weights * family.residual(predictor, data.y)
 
     if extrapolate:
-        rows = evaluate(lambda point: calibrated_score(point, problem, instruments, family).rows)
+        rows = evaluate(lambda point: calibrated_score(point, data, instruments, family).rows)
         score = score._replace(rows=rows)
-    weights = problem.weights[:, None]
-    predictor = jnp.where(weights > 0, problem.predictor(start), 0)
+    weights = data.weights[:, None]
+    predictor = jnp.where(weights > 0, data.predictor(start), 0)
 
     def propagate(row_covariances: Array) -> Array:
         meat = weighted_gram(instruments.columns[0], row_covariances).reshape(directions.shape)
@@ -125,7 +127,7 @@ def _conclude(
     influence = einsum("pq,iq->ip", directions, score.rows.reshape(len(weights), -1))
     variance = (influence**2).sum(0) + jnp.maximum(jnp.diag(topic), 0)
     params, std_errors = (
-        unstack(values.reshape(start.shape), problem.x.shape[-1], y)
+        unstack(values.reshape(start.shape), data.x.shape[-1], y)
         for values in (estimate, jnp.sqrt(variance))
     )
     fitted = einsum("t,tic->ic", instruments.pairing[0], family.mean(predictor))
@@ -175,34 +177,32 @@ def debias(
     >>> round(float(shrunk.coef[0]), 1), round(float(debias(shrunk, x, y).params.coef[0]), 3)
     (0.4, 1.0)
     """
-    (problem, instruments), family = _pose(x, y, free, weights, offset), get_family(family)
+    (data, instruments), family = _prepare(x, y, free, weights, offset), get_family(family)
     start = params.stack()
-    score = calibrated_score(start, problem, instruments, family)
+    score = calibrated_score(start, data, instruments, family)
     if directions is None:
         ridge = jnp.zeros_like(start) + jnp.asarray(precision, start.dtype)
-        directions = _invert(score.information + jnp.diag(ridge.ravel()), problem, family)
+        directions = _invert(score.information + jnp.diag(ridge.ravel()), data, family)
     estimate = start.ravel() + einsum("pq,q->p", directions, score.rows.sum(0).ravel())
-    return _conclude(
-        start, estimate, score, directions, problem, instruments, family, y, extrapolate
-    )
+    return _conclude(start, estimate, score, directions, data, instruments, family, y, extrapolate)
 
 
 def _firth_term(
-    stacked: Array, inverse: Array, problem: Problem, design: Array, family: Family
+    stacked: Array, inverse: Array, data: RegressionData, design: Array, family: Family
 ) -> Array:
     """Half the gradient of the information's log determinant, at the mean covariates."""
     n_outputs = len(stacked)
     inverse = inverse.reshape(2 * stacked.shape)
-    predictor = einsum("ik,ck->ic", design, stacked) + problem.offset
-    predictor = jnp.where(problem.weights[:, None] > 0, predictor, 0)
+    predictor = einsum("ik,ck->ic", design, stacked) + data.log_exposure
+    predictor = jnp.where(data.weights[:, None] > 0, predictor, 0)
 
     def term(output: Array | int) -> Array:
         spread = (einsum("ij,jck->ick", design, inverse[output]) * design[:, None]).sum(-1)
-        return jax.grad(lambda eta: (spread * family.curvature(eta, problem.y)(output)).sum())(
+        return jax.grad(lambda eta: (spread * family.curvature(eta, data.y)(output)).sum())(
             predictor
         )
 
-    rows = map_outputs(term, n_outputs).sum(0) * problem.weights[:, None] / 2
+    rows = map_outputs(term, n_outputs).sum(0) * data.weights[:, None] / 2
     return einsum("ic,ik->ck", rows, design)
 
 
@@ -216,18 +216,18 @@ class _Newton(NamedTuple):
 
 def _total_score(
     point: Array,
-    problem: Problem,
+    data: RegressionData,
     instruments: Instruments,
     family: Family,
     prior: Array,
     firth: bool,
 ) -> tuple[Array, Score, Array]:
     """The sum that the debiasing step drives to zero, its rows, and the information's inverse."""
-    score = calibrated_score(point, problem, instruments, family)
-    inverse = _invert(score.information + jnp.diag(prior.ravel()), problem, family)
+    score = calibrated_score(point, data, instruments, family)
+    inverse = _invert(score.information + jnp.diag(prior.ravel()), data, family)
     total = score.rows.sum(0) - prior * point
     if firth:
-        total += _firth_term(point, inverse, problem, instruments.columns[0], family)
+        total += _firth_term(point, inverse, data, instruments.columns[0], family)
     return total, score, inverse
 
 
@@ -237,14 +237,14 @@ def _optimality(fit: Debiased, *_: Any, firth: bool) -> Optimality:
 
     def conditions(
         point: Array,
-        problem: Problem,
+        data: RegressionData,
         instruments: Instruments,
         family: Family,
         prior: Array,
         *_: Any,
     ) -> Array:
         point = point.reshape(stacked.shape)
-        total = _total_score(point, problem, instruments, family, prior, firth)[0]
+        total = _total_score(point, data, instruments, family, prior, firth)[0]
         total = total.at[:, :k].add(-total[:, :1])
         if family.relative:
             total = (total - total[0]).at[0].set(point.sum(0))
@@ -252,7 +252,7 @@ def _optimality(fit: Debiased, *_: Any, firth: bool) -> Optimality:
 
     def value(
         point: Array,
-        problem: Problem,
+        data: RegressionData,
         instruments: Instruments,
         family: Family,
         prior: Array,
@@ -260,8 +260,8 @@ def _optimality(fit: Debiased, *_: Any, firth: bool) -> Optimality:
         *_: Any,
     ) -> Debiased:
         point = point.reshape(stacked.shape)
-        score, inverse = _total_score(point, problem, instruments, family, prior, False)[1:]
-        return _conclude(point, point, score, inverse, problem, instruments, family, y)
+        score, inverse = _total_score(point, data, instruments, family, prior, False)[1:]
+        return _conclude(point, point, score, inverse, data, instruments, family, y)
 
     return Optimality(stacked.reshape(1, -1), conditions, value=value)
 
@@ -309,15 +309,15 @@ def debias_fully(
     >>> round(float(fit.params.coef[0]), 3), bool(info.converged)
     (1.0, True)
     """
-    (problem, instruments), family = _pose(x, y, free, weights, offset), get_family(family)
-    zero = jnp.zeros((problem.y.shape[1], instruments.columns.shape[-1]), problem.x.dtype)
+    (data, instruments), family = _prepare(x, y, free, weights, offset), get_family(family)
+    zero = jnp.zeros((data.y.shape[1], instruments.columns.shape[-1]), data.x.dtype)
     prior = zero + jnp.asarray(precision, zero.dtype)
     solve = implicit(partial(_repeat_step, firth=firth), partial(_optimality, firth=firth))
-    return solve(problem, instruments, family, prior, jnp.asarray(y), tol, max_iter)
+    return solve(data, instruments, family, prior, jnp.asarray(y), tol, max_iter)
 
 
 def _repeat_step(
-    problem: Problem,
+    data: RegressionData,
     instruments: Instruments,
     family: Family,
     prior: Array,
@@ -327,11 +327,11 @@ def _repeat_step(
     *,
     firth: bool,
 ) -> tuple[Debiased, SolverInfo]:
-    (n_rows, n_outputs), zero = problem.y.shape, jnp.zeros_like(prior)
+    (n_rows, n_outputs), zero = data.y.shape, jnp.zeros_like(prior)
 
     def advance(state: _Newton) -> tuple[_Newton, Array]:
         start = state.start + state.step
-        total, score, inverse = _total_score(start, problem, instruments, family, prior, firth)
+        total, score, inverse = _total_score(start, data, instruments, family, prior, firth)
         step = einsum("pq,q->p", inverse, total.ravel()).reshape(start.shape)
 
         change = einsum("ik,ck->ic", instruments.columns[0], step)
@@ -357,5 +357,5 @@ def _repeat_step(
     state = _Newton(zero, zero, jnp.ones((), zero.dtype), blank, square)
     state, info = iterate(advance, state, tol=tol, max_iter=max_iter)
     estimate = state.start + state.step
-    parts = state.score, state.inverse, problem, instruments, family, y
+    parts = state.score, state.inverse, data, instruments, family, y
     return _conclude(state.start, estimate, *parts), info

@@ -58,14 +58,14 @@ class GLMParams(NamedTuple):
         return jnp.atleast_2d(row)
 
 
-class Problem(NamedTuple):
+class RegressionData(NamedTuple):
     """A regression's data, in the one form that the solvers read."""
 
     x: Float[Array, "*draws rows k"]
     free: Float[Array, "rows free"]  # the last column is the intercept's
     y: Float[Array, "rows outputs"]
     weights: Float[Array, " rows"]
-    offset: Float[Array, "rows 1"]
+    log_exposure: Float[Array, "rows 1"]
 
     @property
     def design(self) -> Float[Array, "rows columns"]:
@@ -73,23 +73,23 @@ class Problem(NamedTuple):
         return jnp.concatenate([self.x - self.x.mean(-1, keepdims=True), self.free], -1)
 
     def predictor(self, stacked: Float[Array, "outputs columns"]) -> Array:
-        """The linear predictor, offset included."""
+        """The linear predictor, exposure included."""
         coef, free = jnp.split(stacked, [self.x.shape[-1]], -1)
-        fixed = einsum("ik,ck->ic", self.free, free) + self.offset
+        fixed = einsum("ik,ck->ic", self.free, free) + self.log_exposure
         return einsum("...k,ck->...c", self.x, coef) + fixed
 
 
-def make_problem(
+def regression_data(
     x: ArrayLike,
     y: ArrayLike,
     free: ArrayLike | None,
     weights: ArrayLike | None,
     offset: ArrayLike | None,
-) -> Problem:
+) -> RegressionData:
     """Fill in what was left out, and give everything the floating type of `x`."""
     x = jnp.asarray(x, jnp.result_type(x, float))
     ones = jnp.ones((x.shape[-2], 1), x.dtype)
-    return Problem(
+    return RegressionData(
         x,
         ones if free is None else jnp.concatenate([jnp.asarray(free, x.dtype), ones], -1),
         jnp.asarray(y, x.dtype).reshape(len(ones), -1),
@@ -158,11 +158,11 @@ def _violation(coef: Array, gradient: Array, alpha: Array) -> Array:
 
 
 def _follow_path(
-    problem: Problem, family: Family, alphas: Array, tol: float | None, max_iter: int
+    data: RegressionData, family: Family, alphas: Array, tol: float | None, max_iter: int
 ) -> tuple[Float[Array, "alphas outputs columns"], SolverInfo]:
     """Follow the penalties in order; each starts from the last one's point and quadratic model."""
-    design, y, k = problem.design, problem.y, problem.x.shape[1]
-    weights = (problem.weights / problem.weights.sum())[:, None]
+    design, y, k = data.design, data.y, data.x.shape[1]
+    weights = (data.weights / data.weights.sum())[:, None]
     precision = jnp.finfo(design.dtype)
     tol = precision.eps**0.7 if tol is None else tol
 
@@ -179,7 +179,9 @@ def _follow_path(
 
     def expand(stacked: Array) -> tuple[_Model, Array]:
         # A row without weight must not overflow the sums.
-        predictor = jnp.where(weights > 0, einsum("ik,ck->ic", design, stacked) + problem.offset, 0)
+        predictor = jnp.where(
+            weights > 0, einsum("ik,ck->ic", design, stacked) + data.log_exposure, 0
+        )
         losses = weights * family.loss(predictor, y)
         gradient = -einsum("ic,ik->ck", weights * family.residual(predictor, y), design)
         hessian = hessian_at(predictor) if constant_hessian is None else constant_hessian
@@ -217,19 +219,21 @@ def _follow_path(
 
 
 def _optimality(
-    path: Array, problem: Problem, family: Family, alphas: Array, *_: Any
+    path: Array, data: RegressionData, family: Family, alphas: Array, *_: Any
 ) -> Optimality:
     """With the signs held, the penalised gradient is level across the support, and zero beyond."""
-    k = problem.x.shape[1]
+    k = data.x.shape[1]
     signs = jnp.sign(path[..., :k])
     support = (signs != 0) | (jnp.asarray(alphas) == 0)[:, None, None]
 
-    def conditions(point: Array, problem: Problem, family: Family, alphas: Array, *_: Any) -> Array:
-        stacked, design = point.reshape(path.shape), problem.design
-        predictor = einsum("ik,ack->aic", design, stacked) + problem.offset
-        predictor = jnp.where(jnp.isfinite(family.loss(predictor, problem.y)), predictor, 0)
-        residuals = problem.weights[:, None] * family.residual(predictor, problem.y)
-        gradient = -einsum("aic,ik->ack", residuals, design) / problem.weights.sum()
+    def conditions(
+        point: Array, data: RegressionData, family: Family, alphas: Array, *_: Any
+    ) -> Array:
+        stacked, design = point.reshape(path.shape), data.design
+        predictor = einsum("ik,ack->aic", design, stacked) + data.log_exposure
+        predictor = jnp.where(jnp.isfinite(family.loss(predictor, data.y)), predictor, 0)
+        residuals = data.weights[:, None] * family.residual(predictor, data.y)
+        gradient = -einsum("aic,ik->ack", residuals, design) / data.weights.sum()
         pull = jnp.where(support, gradient[..., :k] + alphas[:, None, None] * signs, 0)
         # Measuring against one topic of the support removes the constraint's multiplier.
         level = jnp.take_along_axis(pull, support.argmax(-1, keepdims=True), -1)
@@ -296,10 +300,10 @@ def fit_glm(
     >>> [round(value, 1) for value in params.coef.tolist()], bool(info.converged)
     ([1.0, -1.0, 0.0, 0.0], True)
     """
-    problem = make_problem(x, y, free, weights, offset)
-    path = _solve_path(problem, get_family(family), jnp.asarray(alpha)[None], tol, max_iter)
+    data = regression_data(x, y, free, weights, offset)
+    path = _solve_path(data, get_family(family), jnp.asarray(alpha)[None], tol, max_iter)
     stacked, info = jax.tree.map(lambda leaf: leaf[0], path)
-    return unstack(stacked, problem.x.shape[1], y), info
+    return unstack(stacked, data.x.shape[1], y), info
 
 
 def fit_glm_path(
@@ -329,9 +333,9 @@ def fit_glm_path(
     >>> (path.coef != 0).sum(1).tolist()
     [0, 2]
     """
-    problem = make_problem(x, y, free, weights, offset)
-    stacked, info = _solve_path(problem, get_family(family), alphas, tol, max_iter)
-    return unstack(stacked, problem.x.shape[1], y), info
+    data = regression_data(x, y, free, weights, offset)
+    stacked, info = _solve_path(data, get_family(family), alphas, tol, max_iter)
+    return unstack(stacked, data.x.shape[1], y), info
 
 
 def cross_validate_glm(
@@ -366,15 +370,15 @@ def cross_validate_glm(
     >>> int(losses.sum(0).argmin())
     1
     """
-    problem, family = make_problem(x, y, free, weights, offset), get_family(family)
+    data, family = regression_data(x, y, free, weights, offset), get_family(family)
 
     def fold(held_out: Array) -> tuple[Array, Array, SolverInfo]:
-        training = problem._replace(weights=jnp.where(held_out, 0, problem.weights))
+        training = data._replace(weights=jnp.where(held_out, 0, data.weights))
         path, info = _solve_path(training, family, alphas, tol, max_iter)
 
         def loss(stacked: Array) -> Array:
-            losses = family.loss(problem.predictor(stacked), problem.y).sum(1)
-            return jnp.where(held_out, problem.weights * losses, 0).sum()
+            losses = family.loss(data.predictor(stacked), data.y).sum(1)
+            return jnp.where(held_out, data.weights * losses, 0).sum()
 
         return path, jax.lax.map(loss, path), info
 
@@ -383,4 +387,4 @@ def cross_validate_glm(
         paths, losses, info = jax.tree.map(lambda leaf: leaf[None], fold(held_out[0]))
     else:
         paths, losses, info = jax.vmap(fold)(held_out)
-    return (unstack(paths, problem.x.shape[1], y), losses), info
+    return (unstack(paths, data.x.shape[1], y), losses), info

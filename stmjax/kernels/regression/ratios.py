@@ -1,7 +1,10 @@
 """Fieller's intervals, for a coefficient that is a bounded effect over a positive slope.
 
-These take NumPy arrays as they are, so that reading an interval compiles nothing.
+All but `ratio_step` take NumPy arrays as they are, so that reading an interval compiles nothing.
 """
+
+import jax.numpy as jnp
+from jaxtyping import Array
 
 from stmjax.kernels.topics.covariates import Values
 
@@ -12,9 +15,15 @@ With uncertain covariates the score is linear in the slope's square, so the step
 """
 
 
+def centring(baseline: Values, n_columns: int) -> Values:
+    """The contrasts that measure each class's parameters against the average class's."""
+    xp, dtype = baseline.__array_namespace__(), baseline.dtype
+    return xp.kron(xp.eye(len(baseline), dtype=dtype) - baseline, xp.eye(n_columns, dtype=dtype))
+
+
 def ratio_step(
-    start: Values, step: Values, contrasts: Values, slopes: Values, gradient: Values
-) -> tuple[Values, Values, Values]:
+    start: Array, step: Array, contrasts: Array, slopes: Array, gradient: Array
+) -> tuple[Array, Array, Array]:
     """Take a step in the slopes and in coefficient times slope, and then divide.
 
     Parameters
@@ -32,17 +41,16 @@ def ratio_step(
     back : (parameters + outputs, parameters + outputs)
         Takes changes in those to changes in the estimate and in the slopes' logarithms.
     """
-    xp, (n_outputs, n_columns) = start.__array_namespace__(), start.shape
+    n_outputs, n_columns = start.shape
     relative = gradient.reshape(n_outputs, -1) / slopes[:, None]
-    left = xp.maximum(1 + relative @ step, NO_SLOPE)[:, None]
-    owners = xp.repeat(xp.eye(n_outputs), n_columns, axis=0)
+    left = jnp.maximum(1 + relative @ step, NO_SLOPE)[:, None]
+    owners = jnp.repeat(jnp.eye(n_outputs, dtype=start.dtype), n_columns, axis=0)
     coef = contrasts @ start.ravel()
     products = (contrasts + coef[:, None] * (owners @ relative)) / (owners @ left)
     estimate = coef / (owners @ left)[:, 0] + products @ step
-    identity = xp.eye(start.size + n_outputs)
-    division = xp.concatenate([estimate[:, None] * owners, xp.zeros((n_outputs, n_outputs))])
-    back = identity - division @ identity[start.size :]
-    return estimate, xp.concatenate([products, relative / left]), back
+    division = jnp.pad(estimate[:, None] * owners, ((0, n_outputs), (start.size, 0)))
+    back = jnp.eye(len(division), dtype=start.dtype) - division
+    return estimate, jnp.concatenate([products, relative / left]), back
 
 
 def null_variance(
@@ -69,7 +77,7 @@ def fieller_interval(
     known = xp.isfinite(variance) & (variance > 0)
     variance = xp.where(known, variance, 1)
     square = covariance**2 - variance * (slope_variance - quantile**-2.0)
-    root = xp.sqrt(xp.maximum(square, 0))
+    root = xp.sqrt(xp.where(square > 0, square, 1))
     ends = []
     for side in (-1, 1):
         steepness = root + side * covariance

@@ -14,7 +14,8 @@ from jaxtyping import Array, Float
 
 from stmjax.kernels.corpus import einsum
 from stmjax.kernels.regression.families import Family, map_outputs
-from stmjax.kernels.regression.glm import Problem
+from stmjax.kernels.regression.glm import RegressionData
+from stmjax.kernels.regression.matrix_functions import matrix_function
 
 # At most this share of the information in any direction is put down to Monte Carlo noise.
 _LARGEST_NOISE_SHARE = 0.9
@@ -49,53 +50,56 @@ def _shrink_noise(mean: Array, gap: Array, weights: Array) -> Array:
     ridge = jnp.finfo(mean.dtype).eps ** 0.6 * (jnp.diag(total) + 1)
     root = jnp.linalg.cholesky(total + jnp.diag(ridge))
     whiten = jax.scipy.linalg.solve_triangular(root, jnp.diag(0 * ridge + 1), lower=True)
-    shares, axes = jnp.linalg.eigh(einsum("ij,jk,lk->il", whiten, noise, whiten))
-    keep = _LARGEST_NOISE_SHARE / jnp.maximum(shares, _LARGEST_NOISE_SHARE)
-    return einsum("ij,jk->ik", gap, einsum("ji,jk,lk,ml->im", whiten, axes * keep, axes, root))
+
+    def shrinkage(shares: Array) -> Array:
+        return _LARGEST_NOISE_SHARE / jnp.maximum(shares, _LARGEST_NOISE_SHARE) - 1
+
+    change = matrix_function(shrinkage, einsum("ij,jk,lk->il", whiten, noise, whiten))
+    return gap + einsum("ij,jk->ik", gap, einsum("ji,jl,ml->im", whiten, change, root))
 
 
-def make_instruments(problem: Problem) -> Instruments:
-    """Summarise `problem.x`, of shape (draws, rows, k)."""
-    n_draws, dtype = len(problem.x), problem.x.dtype
-    by_row = problem.x.transpose(1, 0, 2)  # sums over a leading axis are slow on a CPU
+def make_instruments(data: RegressionData) -> Instruments:
+    """Summarise `data.x`, of shape (draws, rows, k)."""
+    n_draws, dtype = len(data.x), data.x.dtype
+    by_row = data.x.transpose(1, 0, 2)  # sums over a leading axis are slow on a CPU
     if n_draws == 1:
-        design = problem._replace(x=problem.x[0]).design
+        design = data._replace(x=data.x[0]).design
         return Instruments(jnp.ones((1, 1), dtype), design[None], by_row)
 
     early, late = n_draws // 2, n_draws - n_draws // 2
     signed = [0.5 / early] * early + [-0.5 / late] * late
     pairing = jnp.array([[abs(share) for share in signed], signed], dtype)
-    mean, gap = einsum("ht,tik->hik", pairing, problem.x)
-    mean = problem._replace(x=mean).design
-    gap = problem._replace(x=gap, free=0 * problem.free).design
-    columns = jnp.stack([mean, -_shrink_noise(mean, gap, problem.weights)])
+    mean, gap = einsum("ht,tik->hik", pairing, data.x)
+    mean = data._replace(x=mean).design
+    gap = data._replace(x=gap, free=0 * data.free).design
+    columns = jnp.stack([mean, -_shrink_noise(mean, gap, data.weights)])
     return Instruments(pairing, columns, by_row)
 
 
 def calibrated_score(
     stacked: Float[Array, "outputs columns"],
-    problem: Problem,
+    data: RegressionData,
     instruments: Instruments,
     family: Family,
 ) -> Score:
     """Evaluate the score at `stacked`."""
-    weights, (pairing, columns, by_row) = problem.weights[:, None], instruments
+    weights, (pairing, columns, by_row) = data.weights[:, None], instruments
     if family.quadratic:  # a linear mean needs only the early and the late mean covariate
         halves = jnp.array([[1, 1], [1, -1]], pairing.dtype)[: len(pairing), : len(pairing)]
-        problem = problem._replace(x=einsum("gh,ht,tik->gik", halves, pairing, problem.x))
-        pairing, by_row = halves / len(halves), problem.x.transpose(1, 0, 2)
+        data = data._replace(x=einsum("gh,ht,tik->gik", halves, pairing, data.x))
+        pairing, by_row = halves / len(halves), data.x.transpose(1, 0, 2)
 
-    predictor = jnp.where(weights > 0, problem.predictor(stacked), 0)
-    residuals = einsum("ht,tic->hic", pairing, weights * family.residual(predictor, problem.y))
+    predictor = jnp.where(weights > 0, data.predictor(stacked), 0)
+    residuals = einsum("ht,tic->hic", pairing, weights * family.residual(predictor, data.y))
     rows: Any = sum(r[:, :, None] * z[:, None] for r, z in zip(residuals, columns, strict=True))
-    hessian_row = family.curvature(predictor, problem.y)
+    hessian_row = family.curvature(predictor, data.y)
 
     def differentiate(output: Array | int) -> tuple[Array, Array]:
         curvature = weights * hessian_row(output)
         paired = curvature.transpose(1, 2, 0)[:, None] * pairing[:, None]
         slopes = einsum("ihct,itk->ihck", paired, by_row)
         averaged = einsum("ht,tic->ihc", pairing, curvature)
-        free = averaged[..., None] * problem.free[:, None, None]
+        free = averaged[..., None] * data.free[:, None, None]
         slopes = jnp.concatenate([slopes - slopes.mean(-1, keepdims=True), free], -1)
         return averaged[:, 0], einsum("hij,ihck->jck", columns, slopes)
 

@@ -5,12 +5,8 @@ from threading import Lock
 import jax
 import numpy as np
 
+from stmjax.kernels.regression.defaults import draw_stride
 from stmjax.pipeline.regression.sample import Sample
-
-# Unless the family is linear, a step's work is draws x rows x classes squared. Where that is large,
-# fewer draws lose little.
-_WORK = 2_000_000
-_FEWEST_DRAWS = 20
 
 
 class Draws:
@@ -27,10 +23,7 @@ class Draws:
 
     def select(self, sample: Sample) -> tuple[jax.Array, np.ndarray]:
         """The sample's rows, padded and on the device; and their mean over draws."""
-        stride = 1
-        if not sample.family.quadratic:
-            affordable = _WORK // (len(sample.rows) * sample.outputs.shape[1] ** 2)
-            stride = max(len(self.values) // max(affordable, _FEWEST_DRAWS), 1)
+        stride = draw_stride(sample.family, len(self.values), *sample.outputs.shape)
         key = stride, sample.rows.tobytes()
         with self._lock:
             if self._last is None or self._last[0] != key:

@@ -7,23 +7,24 @@ from typing import Any
 import numpy as np
 
 from stmjax.kernels.regression.families import GAUSSIAN, POISSON, Family
-from stmjax.pipeline.regression.debiasing import Fit, debias_sample
+from stmjax.kernels.topics.covariates import default_offset
+from stmjax.pipeline.regression.debiasing import SampleFit, debias_sample
 from stmjax.pipeline.regression.draws import Draws
 from stmjax.pipeline.regression.influence import measure_influence
 from stmjax.pipeline.regression.intervals import Intervals
+from stmjax.pipeline.regression.reporting import make_intervals
 from stmjax.pipeline.regression.sample import Sample, make_sample
-from stmjax.pipeline.regression.variance import make_intervals
 from stmjax.runtime.parallel import one_blas_thread, parallel_map
 
 _CLEARLY_BETTER = 1.645  # standard errors of the difference in fit
 
 
 def _as_log_rates(sample: Sample) -> Sample:
-    rates = np.log(sample.y + 0.5) - sample.offset
-    return replace(sample, family=GAUSSIAN, y=rates, offset=np.zeros_like(rates))
+    rates = np.log(sample.y + 0.5) - sample.log_exposure
+    return replace(sample, family=GAUSSIAN, y=rates, log_exposure=np.zeros_like(rates))
 
 
-def _fits_clearly_better(sample: Sample, incumbent: Fit, challenger: Fit) -> bool:
+def _fits_clearly_better(sample: Sample, incumbent: SampleFit, challenger: SampleFit) -> bool:
     """Vuong's test, on squared errors of the mean response."""
     y, n_rows = sample.outputs, len(sample.rows)
     means = [np.asarray(fit.debiased.fitted)[:n_rows] for fit in (incumbent, challenger)]
@@ -32,16 +33,19 @@ def _fits_clearly_better(sample: Sample, incumbent: Fit, challenger: Fit) -> boo
     return bool(gains.mean() > _CLEARLY_BETTER * gains.std() / np.sqrt(sample.n_distinct))
 
 
-def infer(
+def intervals_for(
     sample: Sample, candidates: Sequence[Draws], *, split: bool = False, seed: int = 0
 ) -> Intervals:
     """Intervals for the first covariate's draws, or for a second's if it fits clearly better."""
-    # A count's mean over draws turns on a few extreme ones, so its logarithm is the judge.
-    judge = _as_log_rates(sample) if sample.family is POISSON and len(candidates) > 1 else sample
-    fits = [debias_sample(judge, draws, split, seed) for draws in candidates]
-    switch = len(fits) > 1 and _fits_clearly_better(judge, *fits)
+    # A count's mean over draws turns on a few extreme ones, so the covariate is chosen on the log
+    # scale.
+    compared = _as_log_rates(sample) if sample.family is POISSON and len(candidates) > 1 else sample
+    fits = [debias_sample(compared, draws, split, seed) for draws in candidates]
+    switch = len(fits) > 1 and _fits_clearly_better(compared, *fits)
     fit = (
-        fits[switch] if judge is sample else debias_sample(sample, candidates[switch], split, seed)
+        fits[switch]
+        if compared is sample
+        else debias_sample(sample, candidates[switch], split, seed)
     )
     influence = measure_influence(sample, fit, candidates[switch], seed)
     intervals = make_intervals(sample, fit, candidates[switch], influence)
@@ -88,10 +92,12 @@ def fit_intervals(
     >>> fit.conf_int()[0].round(1).tolist()
     [1.0, 1.0]
     """
-    candidates = [Draws(draws, 0.2 / np.shape(draws)[-1] if offset is None else offset)]
+    candidates = [Draws(draws, default_offset(np.shape(draws)[-1]) if offset is None else offset)]
     if alternative is not None:
         candidates.append(Draws(alternative, 0.0))
     return parallel_map(
-        lambda y: infer(make_sample(y, family, **columns), candidates, split=split, seed=seed),
+        lambda y: intervals_for(
+            make_sample(y, family, **columns), candidates, split=split, seed=seed
+        ),
         np.reshape(responses, (len(responses), -1)).T,
     )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stmjax.kernels.regression.influence import deletion_steps, variance_shares
-from stmjax.pipeline.regression.debiasing import Fit, debias_sample
+from stmjax.pipeline.regression.debiasing import SampleFit, debias_sample
 from stmjax.pipeline.regression.draws import Draws
 from stmjax.pipeline.regression.sample import Sample
 
@@ -37,7 +37,7 @@ def _extreme(y: np.ndarray, scores: np.ndarray, leverage: np.ndarray) -> list[in
     return [row for row in np.argsort(-urgency)[:_MOST_REFITS] if urgency[row] > 1]
 
 
-def measure_influence(sample: Sample, fit: Fit, draws: Draws, seed: int) -> Influence:
+def measure_influence(sample: Sample, fit: SampleFit, draws: Draws, seed: int) -> Influence:
     """Leave out each row with its copies: by one step, or by a refit if that would be too crude."""
     score, size = fit.debiased.score, fit.estimate.size
     extra = np.zeros((size, size))

@@ -89,7 +89,9 @@ def _largest_alpha(sample: Sample, x: np.ndarray) -> float:
     """Where the first topics enter: exact without controls, and for the Gaussian with them."""
     root = np.sqrt(sample.weights)[:, None]
     free = root * np.column_stack([sample.free, np.ones(len(x))])
-    residual = root * (sample.outputs - (sample.family is POISSON) * np.exp(sample.offset)[:, None])
+    residual = root * (
+        sample.outputs - (sample.family is POISSON) * np.exp(sample.log_exposure)[:, None]
+    )
     residual -= free @ np.linalg.lstsq(free, residual)[0]
     gradient = x.T @ (root * residual) / len(x)
     return max(np.ptp(gradient, axis=0).max() / 2 * (1 + 1e-6), 1e-12)

@@ -8,7 +8,8 @@ import numpy as np
 from stmjax.kernels.monte_carlo import chain_deviations
 from stmjax.kernels.regression.classes import marginal_effects, probability_changes
 from stmjax.kernels.regression.families import BINOMIAL, MULTINOMIAL, Family
-from stmjax.pipeline.regression.debiasing import Fit
+from stmjax.kernels.regression.variance import CovarianceParts
+from stmjax.pipeline.regression.debiasing import SampleFit
 from stmjax.pipeline.regression.draws import Draws
 from stmjax.pipeline.regression.sample import Sample
 from stmjax.runtime.compiling import quick_jit
@@ -32,40 +33,7 @@ def _direct_shifts(
 
 
 @dataclass(frozen=True)
-class Covariances:
-    """The parts of the parameters' covariance, which add up differently for each combination.
-
-    Attributes
-    ----------
-    sampling, floor
-        The sandwich, and the least that it may give.
-    topic
-        What the topics' uncertainty adds. Being a difference of estimates, it can be negative.
-    prior
-        The uncertainty that only the weak prior limits.
-    """
-
-    sampling: np.ndarray
-    floor: np.ndarray
-    topic: np.ndarray
-    prior: np.ndarray
-
-    def variances(
-        self, rows: np.ndarray, correction: np.ndarray, direct: np.ndarray | float = 0.0
-    ) -> np.ndarray:
-        """Of each row's combination of parameters.
-
-        `correction` multiplies the sandwich's part, and `direct` is added to the topics'.
-        """
-        sampling, floor, topic, prior = (
-            np.vecdot(rows @ part, rows)
-            for part in (self.sampling, self.floor, self.topic, self.prior)
-        )
-        return np.maximum(correction * sampling, floor) + np.maximum(topic + direct, 0) + prior
-
-
-@dataclass(frozen=True)
-class Documents:
+class AveragedDocuments:
     """Draws of the documents to average over, in random order and with standardised controls.
 
     `mean_variance` turns a variance over these rows into that of its mean.
@@ -77,7 +45,7 @@ class Documents:
     mean_variance: float
 
 
-def _keep_documents(sample: Sample, draws: np.ndarray) -> Documents:
+def _keep_documents(sample: Sample, draws: np.ndarray) -> AveragedDocuments:
     """Each document equally often, as far as the size allows, and each time from another draw."""
     n_rows, rng = len(sample.rows), np.random.default_rng(0)
     each = min(max(_MOST_ROWS // n_rows, 1), len(draws))
@@ -89,7 +57,7 @@ def _keep_documents(sample: Sample, draws: np.ndarray) -> Documents:
         mean_variance += (weights[rows] ** 2).sum() / weights[rows].sum() ** 2
     kept = draws[times.ravel(), sample.rows[rows]], sample.free[rows], weights[rows]
     x, free, weights = (values.astype(np.float32) for values in kept)
-    return Documents(x, free, weights, float(mean_variance))
+    return AveragedDocuments(x, free, weights, float(mean_variance))
 
 
 @dataclass(frozen=True)
@@ -102,10 +70,10 @@ class Probabilities:
         A finite fit: topics, controls and intercept.
     step : ndarray
         The debiasing step from it, which is taken on the scale of the probabilities.
-    covariances : Covariances
+    covariances : CovarianceParts
     correction : ndarray of shape (outputs, topics)
         The sandwich's factor for few groups.
-    documents : Documents
+    documents : AveragedDocuments
     offset : float
         The covariate's.
     draw_shifts : ndarray of shape (terms, parameters)
@@ -116,9 +84,9 @@ class Probabilities:
 
     start: np.ndarray
     step: np.ndarray
-    covariances: Covariances
+    covariances: CovarianceParts
     correction: np.ndarray
-    documents: Documents
+    documents: AveragedDocuments
     offset: float
     draw_shifts: np.ndarray
     direct_shifts: np.ndarray
@@ -141,7 +109,11 @@ class Probabilities:
 
 
 def make_probabilities(
-    sample: Sample, fit: Fit, draws: Draws, covariances: Covariances, correction: np.ndarray
+    sample: Sample,
+    fit: SampleFit,
+    draws: Draws,
+    covariances: CovarianceParts,
+    correction: np.ndarray,
 ) -> Probabilities:
     """Keep what effects need of a classifier's fit. `correction` is for each parameter."""
     start, x = fit.scored_at, draws.select(sample)[0]

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from stmjax.kernels.regression.families import BINOMIAL, MULTINOMIAL, POISSON, Family, get_family
+from stmjax.kernels.regression.defaults import is_categorical, standardise
+from stmjax.kernels.regression.families import Family, get_family
 from stmjax.pipeline.regression.repeats import merge_groups
 from stmjax.runtime.packing import round_up
 
@@ -14,8 +15,7 @@ from stmjax.runtime.packing import round_up
 class Sample:
     """The rows of a regression. Arrays hold the labelled documents only; `rows` finds them.
 
-    The response was `y * y_scale + baseline` if Gaussian. A Poisson response has `baseline`, the
-    log of its mean rate, in `offset`. The controls were `free * control_scale + control_centre`.
+    The columns and their units are as `standardise` returns them.
     `originals` has an entry for every document: the first one that it is a copy of. `groups` keep
     copies together, and are None unless some were given.
     """
@@ -25,7 +25,7 @@ class Sample:
     y: np.ndarray  # (rows,), or (rows, classes) indicators
     free: np.ndarray
     weights: np.ndarray  # their mean is one
-    offset: np.ndarray
+    log_exposure: np.ndarray
     groups: np.ndarray | None
     y_scale: float
     baseline: float
@@ -53,7 +53,7 @@ class Sample:
     @property
     def is_categorical(self) -> bool:
         """Whether the response is a class."""
-        return self.family in (BINOMIAL, MULTINOMIAL)
+        return is_categorical(self.family)
 
     @property
     def outputs(self) -> np.ndarray:
@@ -72,7 +72,7 @@ class Sample:
             "y": self.y,
             "free": self.free,
             "weights": self.weights * used,
-            "offset": self.offset,
+            "offset": self.log_exposure,
         }
         return {"family": self.family} | {name: self.pad(array) for name, array in arrays.items()}
 
@@ -101,9 +101,9 @@ def make_sample(
             f"The response {name!r} has {len(rows)} sample{'s' * (len(rows) != 1)} to learn from "
             f"(documents with words, a response and a weight); it needs {free.shape[1] + 3}."
         )
-    y, weights = response[rows], weights[rows] / weights[rows].mean()
+    y = response[rows]
     if np.ptp(y) <= 4 * np.finfo(float).eps * abs(y).max():
-        kind = "has only one class" if family in (BINOMIAL, MULTINOMIAL) else "is constant"
+        kind = "has only one class" if is_categorical(family) else "is constant"
         raise ValueError(f"The response {name!r} {kind}, so there is nothing to explain.")
     if groups is not None:
         groups = np.unique(np.asarray(groups)[rows], return_inverse=True)[1]
@@ -119,19 +119,9 @@ def make_sample(
                 "repeated rows."
             )
 
-    offset = np.zeros(len(rows)) if exposure is None else np.log(np.asarray(exposure)[rows])
-    y_scale, baseline = 1.0, 0.0
-    if family.quadratic:
-        baseline, y_scale = float(y.mean()), float(y.std())
-        y = (y - baseline) / y_scale
-    elif family is POISSON:
-        baseline = float(np.log(weights @ y / (weights @ np.exp(offset))))
-        offset += baseline
-    elif family.relative:
+    exposure = np.ones(len(rows)) if exposure is None else np.asarray(exposure, np.float64)[rows]
+    if family.relative:
         y = np.eye(int(y.max()) + 1)[y.astype(int)]
-
-    centre, scale = free.mean(0), free.std(0)
-    scale[scale == 0] = 1
-    free = (free - centre) / scale
-    units = y_scale, baseline, centre, scale
-    return Sample(family, rows, y, free, weights, offset, groups, *units, originals)
+    scaled = standardise(family, y, free, weights[rows], exposure)
+    scaled = scaled._replace(y_scale=float(scaled.y_scale), baseline=float(scaled.baseline))
+    return Sample(family, rows, groups=groups, originals=originals, **scaled._asdict())

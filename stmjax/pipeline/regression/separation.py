@@ -1,23 +1,11 @@
 """Classes that the covariates tell apart without error, whose effects have no upper bound."""
 
 import numpy as np
-from scipy.optimize import linprog
 
-from stmjax.pipeline.regression.debiasing import LARGEST_PULL, Fit
+from stmjax.host_statistics.separation import is_separated
+from stmjax.kernels.regression.ratios import NO_SLOPE, centring
+from stmjax.pipeline.regression.debiasing import LARGEST_PULL, SampleFit
 from stmjax.pipeline.regression.sample import Sample
-
-
-def _is_separated(members: np.ndarray, fitted: np.ndarray, design: np.ndarray | None) -> bool:
-    """Whether the fit, or any plane in `design`, parts the `members` from all the others."""
-    inside, outside = fitted[members], fitted[~members]
-    if not len(inside):
-        return True
-    overlap = min((inside <= outside.max()).sum(), (outside >= inside.min()).sum())
-    # A regularised fit of separated classes can misplace a few rows, but not many.
-    if design is None or not 0 < overlap <= 2 * design.shape[1]:
-        return not overlap
-    signed, margins = np.where(members[:, None], -design, design), -np.ones(len(design))
-    return bool(linprog(np.zeros(design.shape[1]), signed, margins, bounds=(None, None)).success)
 
 
 def _can_be_baseline(sample: Sample, unbounded: np.ndarray) -> bool:
@@ -38,12 +26,7 @@ def baseline_weights(sample: Sample, unbounded: np.ndarray) -> np.ndarray:
     return shares / shares.sum()
 
 
-def centring(baseline: np.ndarray, n_columns: int) -> np.ndarray:
-    """The contrasts that measure each class's parameters against the average class's."""
-    return np.kron(np.eye(len(baseline)) - baseline, np.eye(n_columns))
-
-
-def find_separated(sample: Sample, fit: Fit) -> np.ndarray:
+def find_separated(sample: Sample, fit: SampleFit) -> np.ndarray:
     """The outputs that the mean covariates tell without error, or that only the prior holds."""
     fit, separated = fit.on_mean or fit, np.zeros(sample.outputs.shape[1], bool)
     if not sample.family.known_variance:
@@ -53,7 +36,7 @@ def find_separated(sample: Sample, fit: Fit) -> np.ndarray:
         # With nearly as many columns as rows, some plane always separates.
         design = fit.design if fit.n_active is None else None
         for output, members in enumerate(sample.outputs.T > 0):
-            separated[output] = _is_separated(members, fitted[:, output], design)
+            separated[output] = is_separated(members, fitted[:, output], design)
 
     while not separated.all():
         contrasts = centring(baseline_weights(sample, separated), fit.design.shape[1])
@@ -62,6 +45,16 @@ def find_separated(sample: Sample, fit: Fit) -> np.ndarray:
             break
         separated[pulls.argmax()] = True
     return separated
+
+
+def find_running_away(fit: SampleFit) -> np.ndarray:
+    """The classes whose slope, when the draws allow no finite estimate, may well be zero."""
+    if fit.on_mean is None or fit.slopes is None:
+        return np.zeros(len(np.atleast_2d(fit.estimate)), bool)
+    slopes, gradient = fit.slopes
+    relative = gradient.reshape(len(slopes), -1) / slopes[:, None]
+    variance = np.vecdot(relative @ fit.debiased.model_covariance, relative)
+    return 1 + relative @ fit.step - 2 * np.sqrt(abs(variance)) < NO_SLOPE
 
 
 def spread_unbounded(sample: Sample, unbounded: np.ndarray) -> np.ndarray:

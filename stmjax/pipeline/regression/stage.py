@@ -8,7 +8,7 @@ import numpy as np
 
 from stmjax.io.memory import release_memory
 from stmjax.pipeline.regression.draws import Draws
-from stmjax.pipeline.regression.inference import infer
+from stmjax.pipeline.regression.inference import intervals_for
 from stmjax.pipeline.regression.intervals import Intervals
 from stmjax.pipeline.regression.lasso import Lasso, search_path
 from stmjax.pipeline.regression.sample import Sample
@@ -62,7 +62,7 @@ def fit_regressions(
 
     def fit(sample: Sample, tested: Sample) -> Regression:
         def debiased() -> Intervals | None:
-            return infer(tested, draws, split=split, seed=seed) if with_intervals else None
+            return intervals_for(tested, draws, split=split, seed=seed) if with_intervals else None
 
         def penalised(covariate: Covariate) -> Lasso:
             x = covariate.predicted[sample.rows]

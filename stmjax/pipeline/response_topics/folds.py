@@ -27,7 +27,7 @@ def keep_rows(sample: Sample, kept: np.ndarray) -> Sample:
         y=sample.y[at],
         free=sample.free[at],
         weights=sample.weights[at] * at.sum() / sample.weights[at].sum(),
-        offset=sample.offset[at],
+        log_exposure=sample.log_exposure[at],
         groups=None if groups is None else np.unique(groups[at], return_inverse=True)[1],
     )
 

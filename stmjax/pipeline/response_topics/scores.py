@@ -17,7 +17,7 @@ _TOPIC_WEIGHT = 0.1
 
 def linear_target(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     """Outputs and weights for least squares. Counts become rates, weighted by their exposure."""
-    exposure = np.exp(sample.offset - sample.offset.mean())
+    exposure = np.exp(sample.log_exposure - sample.log_exposure.mean())
     weights = sample.weights * exposure
     return sample.outputs / exposure[:, None], weights / weights.mean()
 

@@ -10,13 +10,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from stmjax.kernels.regression.sandwich import FITTED_EXACTLY, RANK_CUTOFF
+
+FEW_CLUSTERS = 100
+"""With more clusters than this, Satterthwaite's degrees of freedom are accurate."""
+
 _LEVEL = 0.05  # where the t distribution is made to agree with the exact one
 _SINES = np.sin((np.arange(24) + 0.5) * np.pi / 48)[:, None, None] ** 2
 _DFS = np.geomspace(1e3, 0.5, 300)
 _QUANTILES = special.stdtrit(_DFS, 1 - _LEVEL / 2)
 
 
-class Projections(NamedTuple):
+class _Projections(NamedTuple):
     """How each cluster's adjusted score and its random effect lie in the whitened design."""
 
     scores: np.ndarray  # (clusters, parameters, rank)
@@ -25,7 +30,7 @@ class Projections(NamedTuple):
     shares: np.ndarray  # (clusters, parameters): its part of the variance if rows are independent
 
 
-def effect_ratio(
+def _effect_ratio(
     residuals: np.ndarray, curvature: np.ndarray, groups: np.ndarray, effects: np.ndarray
 ) -> float:
     """The variance of the clusters' effects over that of the rows' own noise, by moments.
@@ -72,8 +77,8 @@ def _critical_values(loadings: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.sqrt(np.exp(middle[:, 0]) * positive.sum(-1))
 
 
-def calibrate(
-    parts: Projections, contrasts: np.ndarray, ratio: float
+def _calibrate(
+    parts: _Projections, contrasts: np.ndarray, ratio: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each parameter's degrees of freedom, and the factor for its variance."""
     n_groups, loadings, weights, corrections = len(parts.effects), [], [], []
@@ -101,3 +106,44 @@ def calibrate(
     # An estimate that moves with its own residuals can have shorter tails than any such t.
     shortfall = np.minimum(critical / special.stdtrit(df, 1 - _LEVEL / 2), 1)
     return df, np.array(corrections) * shortfall**2
+
+
+def correct_for_few_clusters(
+    design: np.ndarray,
+    curvature: np.ndarray,
+    residuals: np.ndarray,
+    groups: np.ndarray,
+    contrasts: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each contrast's degrees of freedom, and the factor for its variance from CR2.
+
+    Parameters
+    ----------
+    design : (rows, columns), the intercept last
+    curvature : (rows, outputs, outputs), weighted
+    residuals : (rows, outputs), weighted
+    groups : (rows,) integers
+    contrasts : (contrasts, parameters)
+    """
+    labels, groups = np.unique(groups, return_inverse=True)
+    n_columns, size = design.shape[1], contrasts.shape[1]
+
+    def information(rows: np.ndarray | slice) -> np.ndarray:
+        x, weights = design[rows], curvature[rows].swapaxes(0, 1)
+        return np.vstack([x.T @ (w[:, :, None] * x[:, None]).reshape(-1, size) for w in weights])
+
+    values, vectors = np.linalg.eigh(information(slice(None)))
+    kept = values > RANK_CUTOFF * values[-1]
+    whiten, colour = (vectors[:, kept] * values[kept] ** power for power in (-0.5, 0.5))
+    contrasts, intercepts = contrasts @ whiten, colour[n_columns - 1 :: n_columns]
+
+    def project(group: int) -> _Projections:
+        own = whiten.T @ information(groups == group) @ whiten
+        leverage, axes = np.linalg.eigh(own)
+        left, along = leverage < FITTED_EXACTLY, contrasts @ axes
+        visible = left * np.maximum(leverage, 0)
+        scores = along * (visible / np.sqrt(1 - visible)) @ axes.T
+        return _Projections(scores, intercepts @ own, scores @ intercepts.T, along**2 @ visible)
+
+    parts = _Projections(*map(np.stack, zip(*map(project, range(len(labels))), strict=True)))
+    return _calibrate(parts, contrasts, _effect_ratio(residuals, curvature, groups, parts.effects))

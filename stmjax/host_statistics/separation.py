@@ -1,0 +1,17 @@
+"""Whether a plane parts one class from the rest, by linear programming."""
+
+import numpy as np
+from scipy.optimize import linprog
+
+
+def is_separated(members: np.ndarray, fitted: np.ndarray, design: np.ndarray | None) -> bool:
+    """Whether the fit, or any plane in `design`, parts the `members` from all the others."""
+    inside, outside = fitted[members], fitted[~members]
+    if not len(inside):
+        return True
+    overlap = min((inside <= outside.max()).sum(), (outside >= inside.min()).sum())
+    # A regularised fit of separated classes can misplace a few rows, but not many.
+    if design is None or not 0 < overlap <= 2 * design.shape[1]:
+        return not overlap
+    signed, margins = np.where(members[:, None], -design, design), -np.ones(len(design))
+    return bool(linprog(np.zeros(design.shape[1]), signed, margins, bounds=(None, None)).success)
