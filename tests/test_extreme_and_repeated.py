@@ -17,7 +17,6 @@ from stmjax.kernels.regression.families import POISSON, Family, saturated_loss
 from stmjax.kernels.regression.repeats import log_match_chance
 from stmjax.pipeline.regression import fit_intervals, make_sample
 from stmjax.pipeline.regression.contrasts import adjust_topics
-from stmjax.pipeline.regression.lasso import assign_folds
 from stmjax.pipeline.regression.repeats import find_originals
 from stmjax.runtime.streaming import StreamedCounts
 
@@ -143,7 +142,7 @@ def test_one_copy_keeps_the_floor_under_the_variance_and_the_classes_spread(x, r
     (once,) = fit_intervals(x[rows], y[rows], family="binomial")
     (copied,) = fit_intervals(x[rows], y[rows], family="binomial", originals=rows)
     assert_allclose(copied.std_errors, once.std_errors, rtol=0.02)
-    folds = assign_folds(make_sample(y[rows], "binomial", originals=rows), 5, seed=0)
+    folds = make_sample(y[rows], "binomial", originals=rows).folds(5, seed=0)
     assert sorted(folds[:5]) == [0, 1, 2, 3, 4] and folds[99] == folds[-1]
 
 

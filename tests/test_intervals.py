@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from stmjax import TopicModel
 from stmjax.pipeline.regression import fit_intervals, make_sample
-from stmjax.pipeline.regression.lasso import assign_folds, search_path
+from stmjax.pipeline.regression.lasso import search_path
 
 N, K = 500, 6
 COEF = np.array([0.8, 0.6, -0.2, -1.2, 0, 0])
@@ -236,9 +236,9 @@ def test_the_path_starts_where_the_first_topics_enter(family, rng):
 
 def test_folds_keep_groups_whole_and_spread_rare_classes(rng):
     groups, labels = rng.integers(12, size=N), np.arange(N) < 5
-    grouped = assign_folds(make_sample(rng.normal(size=N), groups=groups), 5, seed=0)
+    grouped = make_sample(rng.normal(size=N), groups=groups).folds(5, seed=0)
     assert len(set(zip(groups, grouped, strict=True))) == 12 and len(set(grouped)) == 5
-    assert sorted(assign_folds(make_sample(labels, "binomial"), 5, seed=0)[:5]) == [0, 1, 2, 3, 4]
+    assert sorted(make_sample(labels, "binomial").folds(5, seed=0)[:5]) == [0, 1, 2, 3, 4]
 
 
 def test_noise_on_real_reviews_excludes_zero_one_time_in_twenty(shared, rng):

@@ -17,7 +17,6 @@ from stmjax.kernels.topics.completion import fit_and_fold_in
 from stmjax.kernels.topics.covariates import default_offset
 from stmjax.pipeline import quality
 from stmjax.pipeline.regression import Sample
-from stmjax.pipeline.regression.lasso import assign_folds
 from stmjax.pipeline.thinning import split_tokens, thin_long_documents
 from stmjax.runtime.compiling import one_core_jit, quick_jit
 from stmjax.runtime.packing import pack_both_ways
@@ -85,7 +84,7 @@ def _held_out_deviance(sample: Sample, proportions: np.ndarray, width: int, n_fo
     x = np.log(proportions + default_offset(n_topics))[:, np.arange(width) % n_topics]
     gradient = (x - x.mean(0)).T @ (sample.weights[:, None] * sample.outputs) / n_rows
     alphas = max(abs(gradient).max(), 1e-12) * np.geomspace(1, 2e-3, 7)
-    folds, total = assign_folds(sample, n_folds, 0), 0.0
+    folds, total = sample.folds(n_folds, 0), 0.0
     with jax.enable_x64():
         data = jax.device_put(sample.arguments() | {"x": sample.pad(x), "alphas": alphas})
         for fold in np.unique(folds):

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from sklearn.model_selection import GroupKFold
 
 from stmjax.kernels.regression.families import POISSON, saturated_loss
 from stmjax.kernels.regression.glm import GLMParams, cross_validate_glm
@@ -59,23 +58,6 @@ class Lasso:
         return covariates @ self.coef.T + (controls @ self.control_coef.T + self.intercept)
 
 
-def assign_folds(sample: Sample, n_folds: int, seed: int) -> np.ndarray:
-    """Each row's fold. Groups stay whole; without them copies do, and classes are spread."""
-    n_rows = len(sample.rows)
-    folds = np.empty(n_rows, int)
-    if sample.groups is not None:
-        splitter = GroupKFold(min(n_folds, sample.groups.max() + 1))
-        for fold, (_, held_out) in enumerate(splitter.split(folds, groups=sample.groups)):
-            folds[held_out] = fold
-        return folds
-    first = np.unique(sample.units, return_index=True)[1]
-    order = np.random.default_rng(seed).permutation(len(first))
-    if sample.is_categorical:
-        order = order[np.lexsort(sample.outputs[first[order]].T)]
-    folds[order] = np.arange(len(first)) % n_folds
-    return folds[sample.units]
-
-
 def _least_loss(sample: Sample) -> float:
     """The mean loss of a perfect fit, from which deviance is measured."""
     if sample.family.quadratic or sample.is_categorical:
@@ -107,7 +89,7 @@ def search_path(
         # With few rows to a column, the path's far end only interpolates the noise.
         few_rows = len(x) < 2 * x.shape[1]
         alphas = largest * np.geomspace(1, _SMALLEST_ALPHA * (10 if few_rows else 1), N_ALPHAS)
-        folds = assign_folds(sample, n_folds, seed)
+        folds = sample.folds(n_folds, seed)
         held_out = np.vstack([held_out, folds == np.unique(folds)[:, None]])
     else:
         last = alpha / sample.y_scale

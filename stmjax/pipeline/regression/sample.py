@@ -7,6 +7,7 @@ import numpy as np
 
 from stmjax.kernels.regression.defaults import is_categorical, standardise
 from stmjax.kernels.regression.families import Family, get_family
+from stmjax.pipeline.folds import assign_folds
 from stmjax.pipeline.regression.repeats import merge_groups
 from stmjax.runtime.packing import round_up
 
@@ -59,6 +60,13 @@ class Sample:
     def outputs(self) -> np.ndarray:
         """The response as (rows, outputs)."""
         return self.y.reshape(len(self.y), -1)
+
+    def folds(self, n_folds: int, seed: int) -> np.ndarray:
+        """Each row's fold. Groups stay whole; without them copies do, and classes are spread."""
+        if self.groups is not None:
+            return assign_folds(self.groups, n_folds, seed, by_size=True)
+        classes = self.outputs if self.is_categorical else None
+        return assign_folds(self.units, n_folds, seed, classes=classes)
 
     def pad(self, values: np.ndarray, axis: int = 0) -> np.ndarray:
         """Add rows of zeros up to one of a few sizes, so that samples share compilations."""

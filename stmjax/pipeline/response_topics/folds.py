@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from stmjax.pipeline.folds import deal_folds
 from stmjax.pipeline.regression import Sample
 from stmjax.pipeline.regression.repeats import merge_groups
 
@@ -77,7 +78,8 @@ def assign_folds(
     # Every so many of a list that is sorted by kind and size, and is otherwise in random order.
     rng = np.random.default_rng(seed)
     members = [np.bincount(kind, minlength=len(sizes)) for kind in sorted(kinds, key=len)]
-    order = np.lexsort([rng.permutation(len(sizes)), sizes, *members[::-1]])
+    keys = [rng.permutation(len(sizes)), sizes, *members[::-1]]
+    order = np.lexsort(keys)
     held = np.empty(len(sizes), bool)
     held[order] = np.diff(np.floor(rng.random() + share * np.arange(len(sizes) + 1))) > 0
     # A rare level of a control, or a rare class, can still miss one side.
@@ -87,7 +89,7 @@ def assign_folds(
             held[rng.choice(kind)] ^= True
 
     by_unit = np.full(len(sizes), HELD_OUT)
-    by_unit[order[~held[order]]] = np.arange((~held).sum()) % n_folds
+    by_unit[~held] = deal_folds([key[~held] for key in keys], n_folds)
     folds = np.where(units >= 0, by_unit[units], UNLABELLED)
     for sample, name in zip(samples, names, strict=True):
         for side in (folds == HELD_OUT, folds >= 0):
