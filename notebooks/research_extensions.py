@@ -1,8 +1,8 @@
 # %% [markdown]
 # # Building on the kernels
 #
-# Every step from counts to intervals is a pure JAX function with derivatives. Here are four uses of
-# that, on 5,006 film reviews (Pang and Lee, 2005).
+# The steps from topics to intervals are pure JAX functions with derivatives. This notebook uses
+# them on about 5,000 film reviews (Pang and Lee, 2005).
 #
 # The reviews are downloaded once, unless `STMJAX_DATA` names a folder that holds
 # `movie_reviews/reviews.csv.gz`.
@@ -18,6 +18,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import optax
 import pandas as pd
+from scipy import stats
 from sklearn.feature_extraction.text import CountVectorizer
 
 import stmjax
@@ -27,19 +28,20 @@ if folder := os.environ.get("STMJAX_DATA"):
     reviews = pd.read_csv(Path(folder, "movie_reviews/reviews.csv.gz"))
 else:
     reviews = stmjax.datasets.fetch_movie_reviews()
-reviews = reviews.sample(frac=1, random_state=0)
+reviews = reviews.drop_duplicates("text").sample(frac=1, random_state=0)
 
 vectorizer = CountVectorizer(min_df=0.01, max_df=0.25)
 counts = vectorizer.fit_transform(reviews["text"])
 words, y = vectorizer.get_feature_names_out(), reviews["rating"].to_numpy()
 corpus = stmjax.pack_corpus(counts).by_document
-topics = stmjax.TopicModel(10, method="mle").fit(counts).components_
+mle = stmjax.SupervisedTopicRegressor(10, method="mle", offset=0.02).fit(counts, y)
+topics, smoothing = mle.components_, np.maximum(10 * mle.prevalence_, 0.05).astype(np.float32)
 part = np.arange(len(y)) % 5
 train, validation, test = part < 3, part == 3, part == 4
 
 
 def covariates(topics, counts=corpus):
-    proportions, _ = kernels.fit_proportions(counts, topics, smoothing=0.5)
+    proportions, _ = kernels.fit_proportions(counts, topics, smoothing=smoothing)
     return kernels.log_covariates(proportions, offset=0.02)
 
 
@@ -52,6 +54,57 @@ def top_words(topic):
 
 
 x = jax.jit(covariates)(topics)
+
+# %% [markdown]
+# ## The estimators' intervals, from the kernels alone
+#
+# `estimate_coefficients` takes the covariates of a fit's topics, or those of its posterior draws.
+# The estimators regress in float64, so the comparison does too.
+
+# %%
+default = stmjax.SupervisedTopicRegressor(10, offset=0.02, random_state=0).fit(counts, y)
+estimate = jax.jit(kernels.estimate_coefficients, static_argnames="family")
+
+differences = {}
+with jax.enable_x64():
+    from_topics = jax.jit(covariates)(topics.astype(float))
+    from_draws = kernels.log_covariates(default.draws_.astype(float), offset=0.02)
+    for name, model, given in (("mle", mle, from_topics), ("default", default, from_draws)):
+        found, _ = estimate(given, y)
+        differences[name] = {
+            "coefficients": abs(found.coef - model.debiased_coef_).max(),
+            "standard errors": abs(found.std_errors - model.std_errors_).max(),
+            "degrees of freedom": abs(found.df - model.regressions_[0].intervals.df).max(),
+        }
+differences = pd.DataFrame(differences).astype(float)
+print(differences)
+
+# %% [markdown]
+# An interval's end has a derivative in the topics, and in the draws. The t quantile is held fixed.
+
+# %%
+quantile = float(stats.t.ppf(0.975, found.df[0]))
+
+
+def upper_end(x):
+    return kernels.estimate_coefficients(x, y)[0].interval(quantile)[0, 1]
+
+
+by_topic = jax.jit(jax.grad(lambda topics: upper_end(covariates(topics))))(topics)
+by_draw = jax.jit(jax.grad(lambda w: upper_end(kernels.log_covariates(w, 0.02))))(default.draws_)
+print("The words that most raise the end, per unit of log probability in topic 0:")
+print(top_words(topics[0] * by_topic[0]))
+print("The reviews whose draws move it most:", np.argsort(-abs(by_draw).sum((0, 2)))[:5])
+
+# %% [markdown]
+# `vmap` fits many responses at once. These are shuffled ratings, so about one interval in twenty
+# should exclude zero.
+
+# %%
+shuffled = np.random.default_rng(0).permuted(np.tile(y, (100, 1)), axis=1)
+nulls, _ = jax.jit(jax.vmap(kernels.estimate_coefficients, (None, 0)))(x, shuffled)
+false_findings = np.mean(abs(nulls.coef) > stats.t.ppf(0.975, nulls.df) * nulls.std_errors)
+print(f"{false_findings:.1%} of the intervals exclude zero.")
 
 # %% [markdown]
 # ## The penalty, tuned by gradient
@@ -160,3 +213,19 @@ pd.DataFrame({"before": map(top_words, topics), "after": map(top_words, tuned.to
 # %% [markdown]
 # The gain depends on how many labelled reviews there are. For prediction alone,
 # `response_topics=True` is quicker and needs no tuning.
+#
+# ## A regression on taxa, without topics
+#
+# The regression needs only the logarithms of a composition's parts. Here those are the gut genera
+# of 975 people, with and without Crohn's disease. The coefficients sum to zero, so a sample's
+# total number of reads cancels. This cell needs `crohn_genera/counts.csv` in `STMJAX_DATA`.
+
+# %%
+if (table := Path(folder or "data", "crohn_genera/counts.csv")).exists():
+    reads = pd.read_csv(table)
+    is_ill = reads.pop("disease").eq("CD").to_numpy(float)
+    found, info = estimate(np.log(reads.to_numpy() + 0.5), is_ill, family="binomial")
+    lower, upper = found.interval(stats.t.ppf(0.975, found.df)).T
+    taxa = pd.DataFrame({"log odds": found.coef, "lower": lower, "upper": upper}, reads.columns)
+    print(f"Converged: {info.converged}. The 95% intervals that exclude zero:")
+    print(taxa.query("lower > 0 or upper < 0").sort_values("log odds").round(3))

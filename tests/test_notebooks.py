@@ -34,6 +34,10 @@ FINDINGS = {
     ),
     "research_extensions": lambda found: (
         word_slope_error(found) < 0.05
+        and (found["differences"].max(axis=1) < [1e-5, 1e-5, 1e-2]).all()
+        and all(0 < abs(found[name]).max() < np.inf for name in ("by_topic", "by_draw"))
+        and 0.02 < found["false_findings"] < 0.09
+        and found["taxa"]["lower"].iloc[0] > 0 > found["taxa"]["upper"].iloc[1]
         and np.isfinite(found["steps"]).all()
         and np.isfinite(list(found["columns"].values())).all()
     ),
@@ -70,9 +74,16 @@ def data(tmp_path_factory):
     pd.DataFrame({"symbol": words}).to_csv(home / "pbmc_facs/genes.csv", index=False)
     texts = [" ".join(words.repeat(row)) for row in corpus.counts.toarray().astype(int)]
     table.assign(text=texts).to_csv(home / "movie_reviews/reviews.csv.gz", index=False)
+    reads = pd.DataFrame(rng.poisson(rng.lognormal(3, 1, (N_DOCUMENTS, 6))), columns=words[:6])
+    is_ill = np.log((reads["word0"] + 0.5) / (reads["word1"] + 0.5)) > rng.logistic(size=len(reads))
+    (home / "crohn_genera").mkdir()
+    reads.assign(disease=np.where(is_ill, "CD", "no")).to_csv(
+        home / "crohn_genera/counts.csv", index=False
+    )
     return home
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::stmjax.DataWarning"
 )

@@ -63,6 +63,7 @@ def estimate_coefficients(
 
     Examples
     --------
+    >>> import jax
     >>> x, noise = jnp.split(jax.random.normal(jax.random.key(0), (400, 4)), [3], axis=1)
     >>> y = 10 * (x[:, 0] - x[:, 1]) + noise[:, 0]
     >>> estimates, info = jax.jit(estimate_coefficients)(x, y)
