@@ -55,6 +55,17 @@ def test_a_huge_counts_variance_is_at_least_what_leaving_it_out_changes(x, rng):
     assert (fit.std_errors[:-1] >= 0.99 * abs(whole - rest)[1:]).all()
 
 
+def test_a_count_that_overflows_the_fit_is_named_and_leaves_no_interval(x, rng):
+    # Whether a fit overflows turns on where the row lies, so several rows take their turn.
+    y = np.tile(rng.poisson(5, (N, 1)), 6).astype(float)
+    np.fill_diagonal(y, 1e30)
+    fits = fit_intervals(x, y, family="poisson")
+    assert [fit.decisive_row for fit in fits] == list(range(6))
+    assert all(np.isfinite(fit.estimate).all() and not fit.converged for fit in fits)
+    overflowed = [fit for fit in fits if np.isinf(fit.std_errors).all()]
+    assert overflowed and all((fit.pvalues == 1).all() for fit in overflowed)
+
+
 def test_overdispersed_counts_keep_their_real_effects(x, rng):
     coef = np.array([0.4, 0.3, -0.1, -0.6, 0, 0])
     y = rng.poisson(5 * np.exp(x @ coef) * rng.gamma(1, size=(100, N))).T

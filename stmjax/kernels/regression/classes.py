@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from stmjax.kernels.corpus import einsum
+from stmjax.kernels.backend import einsum
 from stmjax.kernels.regression.families import Family, map_outputs
 from stmjax.kernels.regression.glm import regression_data
 from stmjax.kernels.topics.covariates import log_covariates

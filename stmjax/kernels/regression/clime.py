@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from stmjax.kernels.corpus import einsum
+from stmjax.kernels.backend import einsum
 from stmjax.solvers import Optimality, SolverInfo, admm, implicit, soft_threshold
 from stmjax.solvers.admm import Split
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from stmjax.kernels.corpus import einsum
+from stmjax.kernels.backend import einsum
 from stmjax.kernels.monte_carlo import chain_deviations
 from stmjax.kernels.regression.families import Family, get_family, map_outputs, weighted_gram
 from stmjax.kernels.regression.glm import GLMParams, RegressionData, regression_data, unstack

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from stmjax.kernels.corpus import einsum
+from stmjax.kernels.backend import einsum
 
 
 @jax.tree_util.register_static

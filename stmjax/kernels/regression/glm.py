@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from stmjax.kernels.corpus import einsum
+from stmjax.kernels.backend import einsum
 from stmjax.kernels.regression.families import Family, get_family, map_outputs, weighted_gram
 from stmjax.solvers import (
     Optimality,

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float
 
-from stmjax.kernels.corpus import einsum
+from stmjax.kernels.backend import einsum
 
 
 @sequential_vmap

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from stmjax.kernels.corpus import einsum
+from stmjax.kernels.backend import einsum
 from stmjax.kernels.regression.families import weighted_gram
 from stmjax.kernels.regression.matrix_functions import matrix_function, power
 from stmjax.kernels.regression.score import Score

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from stmjax.kernels.corpus import einsum
+from stmjax.kernels.backend import einsum
 from stmjax.kernels.regression.families import Family, map_outputs
 from stmjax.kernels.regression.glm import RegressionData
 from stmjax.kernels.regression.matrix_functions import matrix_function
