@@ -91,6 +91,7 @@ def test_effects_on_the_probability_are_those_of_statsmodels_logit(factor, rng):
 
 
 @pytest.mark.parametrize("n_tokens", [8, None], ids=["8 tokens", "known proportions"])
+@pytest.mark.slow
 def test_near_separation_probabilities_are_covered_and_null_topics_rarely_flagged(n_tokens, rng):
     covered, flagged, found = [], [], []
     for _ in range(60):
@@ -110,6 +111,7 @@ def test_near_separation_probabilities_are_covered_and_null_topics_rarely_flagge
     assert np.mean(covered) >= 0.9 and np.mean(flagged) <= 0.08 and np.mean(found) >= 0.95
 
 
+@pytest.mark.slow
 def test_three_relabelled_rows_leave_the_large_classes_findings(rng):
     x = np.log(rng.dirichlet(np.full(K, 0.5), N) + OFFSET)
     truth, *draws = x + 0.4 * rng.normal(size=(21, N, K))
@@ -124,6 +126,7 @@ def test_three_relabelled_rows_leave_the_large_classes_findings(rng):
 
 
 @pytest.mark.filterwarnings("ignore::stmjax.DataWarning")
+@pytest.mark.slow
 def test_a_separated_classifier_reports_probabilities_before_and_after_saving(tmp_path):
     corpus = stmjax.datasets.make_corpus(300, 200, 4, random_state=0)
     labels = np.array(["a", "b", "c"])[corpus.proportions[:, :3].argmax(1)]

@@ -123,6 +123,7 @@ def test_draws_that_are_all_noise_leave_the_information_positive(rng):
     assert info.converged and np.linalg.eigvalsh(information).min() > 0
 
 
+@pytest.mark.slow
 def test_float32_under_vmap_keeps_its_type(rng):
     draws = rng.normal(size=(N, K)) + rng.normal(size=(7, N, K))
     y = rng.normal(draws.mean(0) @ COEF, size=(2, N))

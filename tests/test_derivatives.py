@@ -78,6 +78,7 @@ def regression(family, n_rows=120):
 
 @pytest.mark.parametrize("packed", [False, True])
 @pytest.mark.parametrize("smoothing", [0.0, 0.5])
+@pytest.mark.slow
 def test_proportions_and_their_correction(corpus, smoothing, packed):
     counts, topics, _ = corpus
     rows = pack_corpus(counts, dtype=float).by_document
@@ -93,6 +94,7 @@ def test_proportions_and_their_correction(corpus, smoothing, packed):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_lasso_and_one_debiasing_step(family):
     def fit(x, y, columns, alpha):
         params, _ = kernels.fit_glm(x, y, alpha=alpha, family=family, **columns)
@@ -111,6 +113,7 @@ def test_lasso_and_one_debiasing_step(family):
     assert family == "multinomial" or (coef == 0).any()
 
 
+@pytest.mark.slow
 def test_cross_validated_loss_in_the_penalties_and_a_new_family():
     gamma = kernels.Family("gamma", lambda eta, y: eta + y * jnp.exp(-eta), jnp.exp)
     x, y, _ = regression("gaussian")
@@ -125,6 +128,7 @@ def test_cross_validated_loss_in_the_penalties_and_a_new_family():
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_full_debiasing_of_draws(family):
     x, y, columns = regression(family)
     draws = x + np.random.default_rng(3).normal(0, 0.4, (4, *x.shape))
@@ -138,6 +142,7 @@ def test_full_debiasing_of_draws(family):
 
 
 @pytest.mark.parametrize("singular", [False, True])
+@pytest.mark.slow
 def test_directions(singular):
     rng = np.random.default_rng(4)
     x = rng.normal(size=(30, 7)) @ (np.eye(7) + 0.4 * rng.normal(size=(7, 7)))
@@ -168,6 +173,7 @@ def test_word_fits(corpus, attributes):
     assert (value[: 3 * N_WORDS] == 0).any()
 
 
+@pytest.mark.slow
 def test_gamma_lasso_paths_on_the_packed_corpus(corpus, attributes):
     packed = pack_corpus(corpus[0], dtype=float)
 
@@ -180,6 +186,7 @@ def test_gamma_lasso_paths_on_the_packed_corpus(corpus, attributes):
     check(paths, attributes, np.array([0.5, 0.1]), 1.0)
 
 
+@pytest.mark.slow
 def test_overdispersed_word_fits_and_their_dispersion(corpus, attributes):
     counts = corpus[0][8:]
     design = np.column_stack([attributes[8:], np.ones(len(counts))])
@@ -225,6 +232,7 @@ def held_out_error(topics, counts, y, alpha):
     return ((y[40:] - params.predictor(x[40:])) ** 2).mean()
 
 
+@pytest.mark.slow
 def test_gradients_compose_with_jit_and_vmap_and_agree_in_float32(corpus):
     counts, topics, y = corpus
     alphas = np.array([0.01, 0.1])
@@ -243,6 +251,7 @@ def test_gradients_compose_with_jit_and_vmap_and_agree_in_float32(corpus):
     assert_allclose(topics * by_topic, reference, atol=2e-3 * abs(reference).max())
 
 
+@pytest.mark.slow
 def test_second_derivatives():
     x, y, _ = regression("poisson")
 
@@ -252,6 +261,7 @@ def test_second_derivatives():
     check(jax.grad(size), 0.05)
 
 
+@pytest.mark.slow
 def test_a_gradients_memory_does_not_grow_with_iterations(corpus):
     counts, topics, _ = corpus
 

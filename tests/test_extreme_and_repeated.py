@@ -76,6 +76,7 @@ def test_overdispersed_counts_keep_their_real_effects(x, rng):
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.slow
 def test_the_row_that_decides_a_fit_is_named_by_its_label(family, rng, tmp_path):
     y = pd.Series(rng.poisson(5, N), pd.Index(np.arange(N) + 1000, name="post"), name="likes")
     model = stmjax.SupervisedTopicRegressor(4, method="mle", family=family)
@@ -148,6 +149,7 @@ def test_repeating_every_row_leaves_the_intervals_as_they_were(x, rng):
     assert_allclose(repeated.conf_int(), once.conf_int(), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_one_copy_keeps_the_floor_under_the_variance_and_the_classes_spread(x, rng):
     y, rows = np.arange(N) < 5, np.r_[np.arange(N), 99]
     (once,) = fit_intervals(x[rows], y[rows], family="binomial")
@@ -165,6 +167,7 @@ def test_copies_join_the_groups_that_they_span(rng):
         make_sample(y, groups=np.arange(8) // 4, originals=originals)
 
 
+@pytest.mark.slow
 def test_the_summary_counts_repeats_and_response_topics_keep_them_on_one_side(rng):
     rows = np.tile(np.arange(150), 2)
     model = stmjax.SupervisedTopicRegressor(4, method="mle", response_topics=True)

@@ -127,6 +127,7 @@ def test_a_new_family_takes_one_line():
     assert_allclose(params.stack()[0], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_batched_cross_validation_equals_separate_cold_fits():
     data, family = make_data("binomial"), get_family("binomial")
     held_out, alphas = np.arange(N) % 3 == np.arange(3)[:, None], np.array([1.0, 0.03, 0.001])
@@ -144,6 +145,7 @@ def test_batched_cross_validation_equals_separate_cold_fits():
 
 
 @pytest.mark.parametrize("family", ["poisson", "multinomial"])
+@pytest.mark.slow
 def test_float32_under_vmap_keeps_its_type_and_matches_float64(family):
     data, family, alphas = make_data(family), get_family(family), [0.05, 0.001]
     single = data | {"x": data["x"].astype(np.float32)}

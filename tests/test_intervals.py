@@ -58,6 +58,7 @@ def test_intervals_cover_given_the_true_covariates(family, rng):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_draws_undo_the_shrinking_that_noisy_covariates_cause(family, rng):
     fits = []
     for _ in range(100):
@@ -68,6 +69,7 @@ def test_draws_undo_the_shrinking_that_noisy_covariates_cause(family, rng):
     assert slope(fits, factor * COEF) == pytest.approx(1, abs=0.04)
 
 
+@pytest.mark.slow
 def test_error_that_all_documents_share_widens_the_intervals(rng):
     fits = []
     for _ in range(100):
@@ -77,6 +79,7 @@ def test_error_that_all_documents_share_widens_the_intervals(rng):
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
+@pytest.mark.slow
 def test_intervals_cover_with_nearly_as_many_topics_as_documents(family, rng):
     coef, fits = np.pad(COEF, (0, 100 - K)), []
     for _ in range(4):
@@ -86,6 +89,7 @@ def test_intervals_cover_with_nearly_as_many_topics_as_documents(family, rng):
     assert slope(fits, coef) > 0.75
 
 
+@pytest.mark.slow
 def test_the_papers_split_covers_with_intervals_wider_by_root_two(rng):
     x = log_proportions(rng)
     y = rng.normal(x @ COEF, 0.5, (150, N)).T
@@ -122,6 +126,7 @@ def test_many_groups_give_the_textbook_cr2(rng):
 
 @pytest.mark.parametrize("effect", [0.0, 0.3, 1.0])
 @pytest.mark.parametrize("shares", [[5, 4, 3, 3], [1, 2, 3, 4, 6, 9, 12, 20]], ids=["4", "8"])
+@pytest.mark.slow
 def test_few_uneven_groups_reject_one_null_in_twenty(shares, effect, rng):
     groups = rng.choice(len(shares), N, p=np.divide(shares, sum(shares)))
     x = log_proportions(rng) + 0.7 * rng.normal(size=(len(shares), K))[groups]
@@ -174,6 +179,7 @@ def test_a_few_large_counts_do_not_decide_the_covariate(rng):
 
 
 @pytest.mark.parametrize("n", [N, 15], ids=["many documents", "few documents"])
+@pytest.mark.slow
 def test_identical_topics_get_no_confident_interval(n, rng):
     x = log_proportions(rng, n)
     x[:, 1] = x[:, 0]
@@ -200,6 +206,7 @@ def test_labels_too_predictable_for_the_draws_give_the_direction_and_lower_bound
 
 
 @pytest.mark.parametrize("members", [1, 2, 5])
+@pytest.mark.slow
 def test_a_tiny_random_class_gets_no_more_false_findings_than_its_due(members, rng):
     y = rng.permuted(np.tile(np.arange(N) < members, (200, 1)), axis=1).T
     fits = fit_intervals(log_proportions(rng), y, family="binomial")
@@ -227,6 +234,7 @@ def test_whole_weights_equal_repeated_rows_in_the_lasso(rng):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_the_path_starts_where_the_first_topics_enter(family, rng):
     x = log_proportions(rng)
     lasso = search_path(make_sample(respond(rng, family, x @ COEF)[0], family), x)[1]
@@ -241,6 +249,7 @@ def test_folds_keep_groups_whole_and_spread_rare_classes(rng):
     assert sorted(make_sample(labels, "binomial").folds(5, seed=0)[:5]) == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_noise_on_real_reviews_excludes_zero_one_time_in_twenty(shared, rng):
     reviews = pd.read_csv(shared / "data" / "movie_reviews" / "reviews.csv.gz")[::10]
     counts = CountVectorizer(min_df=10, max_df=0.25).fit_transform(reviews["text"])

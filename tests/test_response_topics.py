@@ -79,6 +79,7 @@ def test_held_out_responses_do_not_shape_the_topics_and_alone_give_the_intervals
     assert "responses of 400 documents, and all intervals come from the other 200" in notes
 
 
+@pytest.mark.slow
 def test_permuted_responses_leave_the_response_topics_intervals_at_their_level(reviews):
     rng = np.random.default_rng(1)
     # One fit learns a pair of topics for each of three responses.
@@ -93,6 +94,7 @@ def test_permuted_responses_leave_the_response_topics_intervals_at_their_level(r
     assert 0.38 < own.mean() < 0.62
 
 
+@pytest.mark.slow
 def test_groups_weights_controls_and_unlabelled_documents(reviews):
     counts, y = reviews[0].tolil(), reviews[1].copy()
     rng = np.random.default_rng(2)
@@ -115,6 +117,7 @@ def test_groups_weights_controls_and_unlabelled_documents(reviews):
     assert_allclose(model.proportions_[60], model.prevalence_)
 
 
+@pytest.mark.slow
 def test_rare_controls_reach_both_parts_or_get_no_false_interval(model, reviews):
     rare, shaping = np.zeros((N, 2)), np.flatnonzero(model.response_topics_.shaping)
     rare[shaping[:4], 0] = rare[shaping[4], 1] = 1
@@ -125,6 +128,7 @@ def test_rare_controls_reach_both_parts_or_get_no_false_interval(model, reviews)
     assert_allclose(other.conf_int(), model.conf_int(), atol=0.2)
 
 
+@pytest.mark.slow
 def test_one_topic_a_class_under_the_default_method(reviews):
     counts, y, new_counts, new_y = reviews
     names = np.array(["bad", "fair", "good"], object)
@@ -137,6 +141,7 @@ def test_one_topic_a_class_under_the_default_method(reviews):
     assert model.conf_int()[2, 5, 0] > 0
 
 
+@pytest.mark.slow
 def test_counts_with_exposure(reviews):
     rng = np.random.default_rng(3)
     # Exposure follows the high words, which must not hide that they go with a low rate.
@@ -149,6 +154,7 @@ def test_counts_with_exposure(reviews):
     assert model.conf_int()[5, 0] > 0
 
 
+@pytest.mark.slow
 def test_a_saved_model_and_one_from_shards_are_the_same(model, reviews, tmp_path):
     model.save(tmp_path / "model.stmjax")
     loaded = stmjax.load(tmp_path / "model.stmjax")
@@ -161,6 +167,7 @@ def test_a_saved_model_and_one_from_shards_are_the_same(model, reviews, tmp_path
     assert_allclose(streamed.conf_int(), model.conf_int(), atol=0.01)
 
 
+@pytest.mark.slow
 def test_the_command_line(model, reviews, tmp_path, capsys):
     table = pd.DataFrame(reviews[0].toarray(), columns=model.vocabulary_).assign(rating=reviews[1])
     table.to_csv(tmp_path / "counts.csv", index=False)
@@ -209,6 +216,7 @@ def test_word_scores_are_weighted_ridge_coefficients(reviews):
     assert_allclose(_ridge(features, sample, 2.0, used)[0], ridge.coef_, atol=0.02)
 
 
+@pytest.mark.slow
 def test_unlabelled_documents_improve_the_topics_and_the_predictions():
     corpus = stmjax.datasets.make_corpus(1500, 400, 6, n_tokens=60, random_state=0)
     y = corpus.covariates() @ corpus.coef + np.random.default_rng(0).normal(0, 0.3, 1500)

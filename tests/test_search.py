@@ -27,6 +27,7 @@ def model():
 
 
 @pytest.mark.parametrize("planted", [5, 10, 20])
+@pytest.mark.slow
 def test_auto_finds_a_planted_number(planted):
     table = stmjax.TopicModel().search_components(
         make_corpus(n_topics=planted, random_state=7).counts
@@ -51,6 +52,7 @@ def test_the_measures_are_on_their_stated_scales(model):
     assert 0.9 * in_sample < table.prediction_error[4] < 1.2 * in_sample < table.prediction_error[2]
 
 
+@pytest.mark.slow
 def test_the_response_has_no_say(model):
     unfitted = stmjax.SupervisedTopicRegressor()
     table = unfitted.search_components(CORPUS.counts)
@@ -58,6 +60,7 @@ def test_the_response_has_no_say(model):
     assert not hasattr(unfitted, "vocabulary_")
 
 
+@pytest.mark.slow
 def test_a_list_is_searched_and_each_response_is_scored():
     y = pd.DataFrame({"signal": Y, "noise": np.random.default_rng(1).normal(size=300)})
     y.iloc[:20, 0] = np.nan
@@ -73,6 +76,7 @@ def test_the_deviance_of_counts_is_scikit_learns():
     assert_allclose(found, mean_poisson_deviance(y, np.full(300, y.mean())), rtol=0.02)
 
 
+@pytest.mark.slow
 def test_padding_changes_neither_the_topics_nor_the_error():
     counts = CORPUS.counts.toarray().astype(np.float32)
     start = np.random.default_rng(0).dirichlet(np.full(200, 5), 9).astype(np.float32)
@@ -93,11 +97,13 @@ def test_a_likelihood_that_keeps_rising_is_cut_at_its_bend():
     assert search.choose(trials(lambda k: -k)) == 2
 
 
+@pytest.mark.slow
 def test_words_without_structure_get_the_fewest_topics():
     counts = np.random.default_rng(0).multinomial(200, CORPUS.topics[0], 300)
     assert chosen(stmjax.TopicModel().search_components(counts)) == 2
 
 
+@pytest.mark.slow
 def test_empty_rows_fractions_and_a_sample_of_a_large_corpus(monkeypatch):
     counts = sparse.vstack([CORPUS.counts * 0.9, sparse.csr_array((3, 200))])
     with pytest.warns(stmjax.DataWarning):
@@ -128,6 +134,7 @@ def test_what_cannot_be_searched_says_why(n_components, counts, message):
         stmjax.TopicModel(n_components, method="mle").fit(counts)
 
 
+@pytest.mark.slow
 def test_news_gets_a_readable_number(shared):
     texts = pd.read_csv(shared / "data/bbc_news/articles.csv.gz").text
     assert 5 <= chosen(stmjax.TopicModel().search_components(texts)) <= 25

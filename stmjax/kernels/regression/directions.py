@@ -25,7 +25,7 @@ def _solve(fisher: Array, targets: Array, bounds: Array) -> Array:
 def _solve_feasibly(fisher: Array, targets: Array, bounds: Array) -> tuple[Array, Array]:
     """Widen the bounds of infeasible programmes. Returns the directions and their bounds."""
 
-    def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def attempt(state: tuple[Array, ...]) -> tuple[Array, Array, Array, Array]:
         _, bounds, infeasible, _ = state
         bounds = jnp.where(infeasible, _GROWTH * bounds, bounds)
         directions = _solve(fisher, targets, bounds)

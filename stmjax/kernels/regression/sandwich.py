@@ -163,7 +163,7 @@ def lasso_sandwich(
     score: Score,
     labels: Int[ArrayLike, " rows"],
     used: Bool[Array, " rows"],
-    n_distinct: ArrayLike,
+    n_distinct: Array,
     n_active: ArrayLike,
     n_contrasts: int,
 ) -> Sandwich:

@@ -57,8 +57,11 @@ def _observations(sample: Sample, fit: SampleFit) -> Observations:
     def arrange(labels: np.ndarray) -> Clusters:
         return make_clusters(labels)._replace(labels=sample.pad(labels))
 
+    padded: list[Any] = [sample.pad(part) for part in (fit.design, sample.outputs, sample.weights)]
     return Observations(
-        *map(sample.pad, (fit.design, sample.outputs, sample.weights)),
+        design=padded[0],
+        y=padded[1],
+        weights=padded[2],
         groups=None if sample.groups is None else arrange(sample.groups),
         copies=None if sample.n_distinct == len(sample.rows) else arrange(sample.units),
     )
