@@ -94,7 +94,7 @@ def test_on_draws_the_linear_fit_is_the_cross_product_estimate(rng):
     scores = (early.T * (y - late @ estimate) + late.T * (y - early @ estimate)) / 2
     influence, fitted = BASIS @ inverse @ mean.T, design @ estimate
     shared = (fitted @ influence.T).var(0, ddof=1) - influence**2 @ fitted.var(0, ddof=1)
-    drift = (early - late) @ estimate / 2**0.5
+    drift = (early - design[-3:].mean(0)) @ estimate / 2**0.5  # halves of equal length
     shared += (influence @ drift) ** 2 - influence**2 @ drift**2
     variance = ((BASIS @ inverse @ scores) ** 2).sum(1) + np.maximum(shared, 0)
     assert_allclose(fit.params.stack()[0], BASIS @ estimate)

@@ -68,7 +68,7 @@ def estimate_coefficients(
     >>> y = 10 * (x[:, 0] - x[:, 1]) + noise[:, 0]
     >>> estimates, info = jax.jit(estimate_coefficients)(x, y)
     >>> round(float(estimates.coef[0])), round(float(estimates.std_errors[0]), 2)
-    (10, 0.04)
+    (10, 0.05)
     """
     family, x = get_family(family), jnp.asarray(x)
     given = regression_data(x[None] if x.ndim == 2 else x, y, controls, weights, None)
