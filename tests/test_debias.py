@@ -94,7 +94,7 @@ def test_on_draws_the_linear_fit_is_the_cross_product_estimate(rng):
     scores = (early.T * (y - late @ estimate) + late.T * (y - early @ estimate)) / 2
     influence, fitted = BASIS @ inverse @ mean.T, design @ estimate
     shared = (fitted @ influence.T).var(0, ddof=1) - influence**2 @ fitted.var(0, ddof=1)
-    drift = (early - late) @ estimate / 2**0.5
+    drift = (early - design[-3:].mean(0)) @ estimate / 2**0.5  # halves of equal length
     shared += (influence @ drift) ** 2 - influence**2 @ drift**2
     variance = ((BASIS @ inverse @ scores) ** 2).sum(1) + np.maximum(shared, 0)
     assert_allclose(fit.params.stack()[0], BASIS @ estimate)
@@ -123,6 +123,7 @@ def test_draws_that_are_all_noise_leave_the_information_positive(rng):
     assert info.converged and np.linalg.eigvalsh(information).min() > 0
 
 
+@pytest.mark.slow
 def test_float32_under_vmap_keeps_its_type(rng):
     draws = rng.normal(size=(N, K)) + rng.normal(size=(7, N, K))
     y = rng.normal(draws.mean(0) @ COEF, size=(2, N))

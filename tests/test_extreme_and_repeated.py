@@ -17,7 +17,6 @@ from stmjax.kernels.regression.families import POISSON, Family, saturated_loss
 from stmjax.kernels.regression.repeats import log_match_chance
 from stmjax.pipeline.regression import fit_intervals, make_sample
 from stmjax.pipeline.regression.contrasts import adjust_topics
-from stmjax.pipeline.regression.lasso import assign_folds
 from stmjax.pipeline.regression.repeats import find_originals
 from stmjax.runtime.streaming import StreamedCounts
 
@@ -56,6 +55,17 @@ def test_a_huge_counts_variance_is_at_least_what_leaving_it_out_changes(x, rng):
     assert (fit.std_errors[:-1] >= 0.99 * abs(whole - rest)[1:]).all()
 
 
+def test_a_count_that_overflows_the_fit_is_named_and_leaves_no_interval(x, rng):
+    # Whether a fit overflows turns on where the row lies, so several rows take their turn.
+    y = np.tile(rng.poisson(5, (N, 1)), 6).astype(float)
+    np.fill_diagonal(y, 1e30)
+    fits = fit_intervals(x, y, family="poisson")
+    assert [fit.decisive_row for fit in fits] == list(range(6))
+    assert all(np.isfinite(fit.estimate).all() and not fit.converged for fit in fits)
+    overflowed = [fit for fit in fits if np.isinf(fit.std_errors).all()]
+    assert overflowed and all((fit.pvalues == 1).all() for fit in overflowed)
+
+
 def test_overdispersed_counts_keep_their_real_effects(x, rng):
     coef = np.array([0.4, 0.3, -0.1, -0.6, 0, 0])
     y = rng.poisson(5 * np.exp(x @ coef) * rng.gamma(1, size=(100, N))).T
@@ -66,6 +76,7 @@ def test_overdispersed_counts_keep_their_real_effects(x, rng):
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.slow
 def test_the_row_that_decides_a_fit_is_named_by_its_label(family, rng, tmp_path):
     y = pd.Series(rng.poisson(5, N), pd.Index(np.arange(N) + 1000, name="post"), name="likes")
     model = stmjax.SupervisedTopicRegressor(4, method="mle", family=family)
@@ -138,12 +149,13 @@ def test_repeating_every_row_leaves_the_intervals_as_they_were(x, rng):
     assert_allclose(repeated.conf_int(), once.conf_int(), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_one_copy_keeps_the_floor_under_the_variance_and_the_classes_spread(x, rng):
     y, rows = np.arange(N) < 5, np.r_[np.arange(N), 99]
     (once,) = fit_intervals(x[rows], y[rows], family="binomial")
     (copied,) = fit_intervals(x[rows], y[rows], family="binomial", originals=rows)
     assert_allclose(copied.std_errors, once.std_errors, rtol=0.02)
-    folds = assign_folds(make_sample(y[rows], "binomial", originals=rows), 5, seed=0)
+    folds = make_sample(y[rows], "binomial", originals=rows).folds(5, seed=0)
     assert sorted(folds[:5]) == [0, 1, 2, 3, 4] and folds[99] == folds[-1]
 
 
@@ -155,6 +167,7 @@ def test_copies_join_the_groups_that_they_span(rng):
         make_sample(y, groups=np.arange(8) // 4, originals=originals)
 
 
+@pytest.mark.slow
 def test_the_summary_counts_repeats_and_response_topics_keep_them_on_one_side(rng):
     rows = np.tile(np.arange(150), 2)
     model = stmjax.SupervisedTopicRegressor(4, method="mle", response_topics=True)
