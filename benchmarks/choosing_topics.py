@@ -3,7 +3,7 @@
 python benchmarks/choosing_topics.py                  # planted topics
 python benchmarks/choosing_topics.py --real [--data ../shared/data]
 
-Either rewrites its table in docs/results.md, unless other options change the design.
+Either rewrites its table in docs/measurements.md, unless other options change the design.
 """
 
 import argparse
@@ -103,9 +103,9 @@ if __name__ == "__main__":
         time_fits(*options.time)
     elif options.real:
         print(markdown(table := real(options.data)))
-        replace_table(DOCS / "results.md", "real-search", table)
+        replace_table(DOCS / "measurements.md", "real-search", table)
     else:
         design = options.planted, options.runs, options.first_seed, options.proportions
         print(markdown(table := planted(*design, timed=not options.no_timing)))
         if options == parser.parse_args([]):
-            replace_table(DOCS / "results.md", "planted-search", table)
+            replace_table(DOCS / "measurements.md", "planted-search", table)

@@ -3,8 +3,7 @@
     python benchmarks/coverage_study.py     # about an hour on two cores; resumes if stopped
     python benchmarks/coverage_study.py --designs Dirichlet --corpora 4
 
-Each corpus is fitted once, with the defaults, and then serves many responses. The table and the
-plot go into docs/coverage.md.
+Each fit of the topics serves many responses. The tables and the plot go into docs/coverage.md.
 """
 
 import argparse
@@ -15,10 +14,9 @@ import numpy as np
 from scipy import special
 from studies import DOCS, RESULTS, lda_proportions, replace_table, run_missing
 
+import stmjax
 from stmjax.datasets import add_overdispersion, make_corpus, make_paper_corpus
-from stmjax.pipeline.covariates import draw_covariates, infer_both
-from stmjax.pipeline.regression import fit_intervals
-from stmjax.pipeline.topics import fit_topics
+from stmjax.kernels import log_covariates
 
 MAIN = {
     "Paper": make_paper_corpus,
@@ -82,35 +80,53 @@ def simulate_response(rng, corpus, covariates, family):
     return draw(predictor[:, 0]), coef[0]
 
 
-def estimate_covariates(corpus, method, seed):
-    """A function from the true covariate's offset to the arguments of `fit_intervals`."""
+def regress_on_estimates(corpus, method, responses, family, offset):
+    """`"mle"` and `"paper"` are quick, so each family of responses gets a fit of its own."""
+    classes = family == "binomial"
+    estimator = stmjax.SupervisedTopicClassifier if classes else stmjax.SupervisedTopicRegressor
+    # The penalty plays no part in the intervals, so no time is spent on choosing it.
+    model = estimator(len(corpus.topics), method=method, offset=offset, alpha=1.0, verbose=False)
+    model.fit(corpus.counts, responses)
+    fits = [regression.intervals for regression in model.regressions_]
+    return fits, corpus.match(model.components_), model.n_iter_
+
+
+def prepare(corpus, method, seed):
+    """A function from responses, their family and the true covariate's offset to their intervals.
+
+    It also returns the columns that hold the true topics, and the number of sweeps.
+    """
+    if method in ("mle", "paper"):
+        return partial(regress_on_estimates, corpus, method)
     counts, n_topics = corpus.counts.astype(float), len(corpus.topics)
     default = 0.2 / n_topics
+    controls = None if corpus.control is None else corpus.control[:, None]
+    alternative = n_sweeps = None
     if method == "LDA":
         topics, proportions = lda_proportions(counts, n_topics, seed)
-        return lambda _: {"draws": np.log(proportions[:, corpus.match(topics)] + default)}, None
-    controls = None if corpus.control is None else corpus.control[:, None]
-    fit = fit_topics(counts, n_topics, method=method, controls=controls, verbose=False)
-    order = corpus.match(fit.topics)
+        draws = np.log(proportions[:, corpus.match(topics)] + default)
+    else:
+        # The default is not told the covariate. It offers the paper's only if the sampler found
+        # zeros, and a response that is made from the paper's covariate shows whether it did.
+        probe = corpus.covariates(0) @ corpus.coef
+        model = stmjax.SupervisedTopicRegressor(n_topics, alpha=1.0, verbose=False)
+        model.fit(counts, probe, controls=controls)
+        proportions, n_sweeps = model.draws_[..., corpus.match(model.components_)], model.n_iter_
+        draws = log_covariates(proportions, default)
+        if model.offset_ == 0:
+            alternative = log_covariates(proportions)
 
-    def arguments(offset):
-        if method == "paper":
-            return {"draws": fit.covariates[:, order], "split": True}
-        if method == "mle":
-            given = counts, fit.topics[order], fit.prevalence[order]
-            return {"draws": infer_both(*given, method=method, offset=offset)[1]}
-        # The default is not told the covariate: it chooses, as the estimators do.
-        draws = fit.draws[..., order]
-        alternative = draw_covariates(draws, 0) if fit.has_zeros else None
-        return {"draws": draw_covariates(draws, default), "alternative": alternative}
+    def regress(responses, family, _offset):
+        given = {"family": family, "alternative": alternative, "controls": controls}
+        return stmjax.fit_intervals(draws, responses, **given), np.arange(n_topics), n_sweeps
 
-    return arguments, fit.n_iter
+    return regress
 
 
 def study_corpus(design, method, seed):
     corpus = DESIGNS[design](random_state=seed)
     n_topics, rng = len(corpus.topics), np.random.default_rng([seed, 1])
-    arguments, n_sweeps = estimate_covariates(corpus, method, seed)
+    regress = prepare(corpus, method, seed)
     families = ["gaussian", "binomial"]
     families += ["poisson", "multinomial"] * (design in EVERY_FAMILY and method == "posterior")
     # Each method faces responses made from the covariate that it claims to estimate.
@@ -118,18 +134,15 @@ def study_corpus(design, method, seed):
     if method == "paper" or (design == "Paper" and method != "LDA"):
         offsets["log W"] = 0.0
     for covariate, offset in offsets.items():
-        given = arguments(offset)
-        if corpus.control is not None:
-            given["controls"] = corpus.control[:, None]
         for family in families:
             true = corpus.covariates(offset)
             n_responses = RESPONSES[family]
             pairs = [simulate_response(rng, corpus, true, family) for _ in range(n_responses)]
             responses, coef = (np.array(part) for part in zip(*pairs, strict=True))
-            fits = fit_intervals(responses=responses.T.astype(float), family=family, **given)
+            fits, order, n_sweeps = regress(responses.T.astype(float), family, offset)
             ends = np.array([fit.conf_int() for fit in fits])
-            lower, upper = np.moveaxis(ends[..., :n_topics, :], -1, 0)
-            estimates = np.array([fit.estimate[..., :n_topics] for fit in fits])
+            lower, upper = np.moveaxis(ends[..., order, :], -1, 0)
+            estimates = np.array([fit.estimate[..., order] for fit in fits])
             if family == "multinomial":  # against the average class, weighted by size
                 coef -= np.array([fit.baseline @ c for fit, c in zip(fits, coef, strict=True)])[
                     :, None

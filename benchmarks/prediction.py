@@ -4,12 +4,10 @@ import sys
 import time
 import warnings
 
-import numpy as np
 from inverse_data import parser
 from prediction_data import CORPORA, load, one_topic_fit, publish, word_regression
 
 from stmjax import DataWarning, SupervisedTopicClassifier, SupervisedTopicRegressor
-from stmjax.pipeline.quality import coherence
 
 SETTINGS = {
     "Plain topics": {},
@@ -33,7 +31,7 @@ def compare(data, name):
             seconds.append(time.perf_counter() - start)
             score = model.score(*testing)
             row[heading] = f"{score:.3f} ({score / peer:.1%})"
-            npmi.append(np.mean(coherence(model.components_, counts)))
+            npmi.append(model.describe_topics(counts)["coherence"].mean())
     row["NPMI, plain / response"] = f"{npmi[0]:.3f} / {npmi[1]:.3f}"
     row["Seconds, plain / response"] = f"{seconds[0]:.0f} / {seconds[1]:.0f}"
     print(row, file=sys.stderr)

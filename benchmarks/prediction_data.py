@@ -13,16 +13,22 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from studies import DOCS, replace_table
 
+from stmjax import TopicModel
 from stmjax.estimators import topic_model
-from stmjax.inputs.text import fit_vectorizer
 
 CORPORA = ["movie_reviews", "we8there", "poliblog5k", "bbc_news"]
 
 
-def publish(rows, name, page="prediction.md"):
+def publish(rows, name, page="measurements.md"):
     """Print a table, and put it in the manual."""
     print_table(rows)
     replace_table(DOCS / page, name, pd.DataFrame(rows))
+
+
+def count_words(texts):
+    """Counts by the default vectoriser, which comes from the quickest fit that keeps one."""
+    model = TopicModel(2, method="mle", tol=1, verbose=False).fit(texts)
+    return sparse.csr_array(model.vectorizer_.transform(texts))
 
 
 def load(data, name):
@@ -32,7 +38,7 @@ def load(data, name):
         counts = CountVectorizer(min_df=50, max_df=0.25).fit_transform(table["text"])
     elif name == "bbc_news":
         table = pd.read_csv(data / name / "articles.csv.gz")
-        counts = fit_vectorizer(table["text"].tolist())[1]
+        counts = count_words(table["text"])
     else:
         named, table = read_counts(data / name)
         counts = named.counts

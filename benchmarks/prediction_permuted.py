@@ -39,7 +39,7 @@ def main():
                 "The 2 response topics": rate(excluded[:, -2:]),
             }
             rows.append({"Permuted response": name, "Permutations": len(ends)} | rates)
-    publish(rows, "permuted")
+    publish(rows, "permuted", "coverage.md")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 from inverse_data import parser, read_counts
+from prediction_data import count_words
 from regression_coverage import publish
 from sklearn.decomposition import LatentDirichletAllocation
 from sklearn.linear_model import LogisticRegression
@@ -13,14 +14,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from stmjax import DataWarning, SupervisedTopicClassifier
-from stmjax.inputs.text import fit_vectorizer
 
 
 def load(data, name):
     """Counts, labels, and what a split keeps together: repeated articles, a patient's visits."""
     if name == "bbc_news":
         table = pd.read_csv(data / name / "articles.csv.gz")
-        counts = fit_vectorizer(table["text"].tolist())[1]
+        counts = count_words(table["text"])
         return counts, table["category"].to_numpy(), pd.factorize(table["text"])[0]
     counts, table = read_counts(data / name)
     label, unit = ("celltype", "barcode") if name == "pbmc_facs" else ("disease", "subject")
@@ -52,4 +52,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", DataWarning)  # some classes are separated
     for name, n_topics in sizes.items():
         rows.append(compare(options.data, name, n_topics))
-        publish("classifiers", rows)
+        publish("classifiers", rows, "measurements.md")

@@ -7,15 +7,15 @@ import pandas as pd
 from inverse_data import print_table
 from studies import DOCS, replace_table
 
-from stmjax.datasets.simulation import PAPER_EFFECTS
-from stmjax.pipeline.regression import fit_intervals
+from stmjax import fit_intervals
 
+PAPER_EFFECTS = 0.8, 0.6, -0.2, -1.2
 FAMILIES = ["gaussian", "binomial", "poisson", "multinomial"]
 
 
-def publish(name, rows):
+def publish(name, rows, page="coverage.md"):
     print_table(rows)
-    replace_table(DOCS / "regression.md", name, pd.DataFrame(rows))
+    replace_table(DOCS / page, name, pd.DataFrame(rows))
 
 
 def respond(rng, family, eta):

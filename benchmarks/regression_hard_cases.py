@@ -7,11 +7,8 @@ import numpy as np
 from regression_coverage import publish
 from scipy import optimize, special
 
+from stmjax import SupervisedTopicClassifier, SupervisedTopicRegressor, TopicModel, fit_intervals
 from stmjax.datasets import make_corpus
-from stmjax.pipeline.regression import fit_intervals
-from stmjax.pipeline.regression.contrasts import adjust_topics
-from stmjax.pipeline.regression.repeats import find_originals
-from stmjax.pipeline.topics import fit_topics
 
 K = 6
 OFFSET = 0.2 / K
@@ -29,14 +26,13 @@ CLASS_DESIGNS = {
 
 
 @cache
-def fitted_corpus(n_documents, n_tokens, seed, copies=1):
-    """Counts, true proportions, and draws of the covariates in the true topics' order."""
+def fitted_corpus(n_documents, n_tokens, seed):
+    """The true proportions, and draws of the covariates in the true topics' order."""
     corpus = make_corpus(n_documents, 300, K, n_tokens=n_tokens, random_state=seed)
-    rows = np.repeat(np.arange(n_documents), copies)
-    counts = corpus.counts[rows].astype(float)
-    fit = fit_topics(counts, K, method="posterior", seed=seed, verbose=False)
-    order = optimize.linear_sum_assignment(-np.sqrt(corpus.topics) @ np.sqrt(fit.topics).T)[1]
-    return counts, corpus.proportions[rows], np.log(fit.draws[..., order] + OFFSET)
+    model = TopicModel(K, random_state=seed, verbose=False).fit(corpus.counts)
+    overlap = np.sqrt(corpus.topics) @ np.sqrt(model.components_).T
+    order = optimize.linear_sum_assignment(-overlap)[1]
+    return corpus.proportions, np.log(model.draws_[..., order] + OFFSET)
 
 
 def study_classes(name, seeds, n_responses):
@@ -44,7 +40,7 @@ def study_classes(name, seeds, n_responses):
     coef = scale * np.outer([0, 1] if n_classes == 2 else [1, 0, -1], EFFECTS)
     reported, by_corpus = slice(1 if n_classes == 2 else 0, None), []
     for seed in seeds:
-        _, proportions, draws = fitted_corpus(n_documents, n_tokens, seed)
+        proportions, draws = fitted_corpus(n_documents, n_tokens, seed)
         centre, rng = np.log(proportions + OFFSET).mean(0), np.random.default_rng([seed, 1])
 
         def predictors(shares, centre=centre):
@@ -98,13 +94,14 @@ def noise(kind, rng, x, n_responses):
 
 
 def any_finding(fits):
-    return f"{np.mean([adjust_topics(fit, K, 'holm').min() < 0.05 for fit in fits]):.1%}"
+    """Holm's adjustment finds something exactly when the least p-value passes Bonferroni's."""
+    return f"{np.mean([K * fit.pvalues.min() < 0.05 for fit in fits]):.1%}"
 
 
 def study_extremes(kind, seeds, n_responses):
     fits = {"poisson": [], "gaussian": []}
     for seed in seeds:
-        draws = fitted_corpus(300, 100, seed)[2]
+        draws = fitted_corpus(300, 100, seed)[1]
         y = noise(kind, np.random.default_rng([seed, 2]), draws.mean(0), n_responses)
         for family, found in fits.items():
             found += fit_intervals(draws, y, family=family)
@@ -116,13 +113,18 @@ def study_extremes(kind, seeds, n_responses):
 def study_repeats(family, n_tokens, seeds, n_responses):
     grouped, ignored = [], []
     for seed in seeds:
-        counts, _, draws = fitted_corpus(75, n_tokens, seed, copies=4)
+        corpus = make_corpus(75, 300, K, n_tokens=n_tokens, random_state=seed)
         rng, shape = np.random.default_rng([seed, 3]), (75, n_responses)
         values = {"gaussian": rng.normal(size=shape), "poisson": rng.poisson(5, shape)}
         y = np.repeat(values.get(family, rng.integers(2, size=shape)), 4, axis=0).astype(float)
-        ignored += fit_intervals(draws, y, family=family)
-        for column, originals in zip(y.T, find_originals(counts, y), strict=True):
-            grouped += fit_intervals(draws, column, family=family, originals=originals)
+        settings = {"offset": OFFSET, "alpha": 1.0, "random_state": seed, "verbose": False}
+        if family == "binomial":
+            model = SupervisedTopicClassifier(K, **settings)
+        else:
+            model = SupervisedTopicRegressor(K, family=family, **settings)
+        model.fit(corpus.counts[np.repeat(np.arange(75), 4)], y)
+        grouped += [regression.intervals for regression in model.regressions_]
+        ignored += fit_intervals(np.log(model.draws_ + OFFSET), y, family=family)
     findings = {
         "Any finding": any_finding(grouped),
         "If taken as independent": any_finding(ignored),

@@ -4,12 +4,9 @@ import numpy as np
 import pandas as pd
 from inverse_data import parser
 from regression_coverage import publish
-from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
-from stmjax.pipeline.covariates import draw_covariates
-from stmjax.pipeline.regression import fit_intervals
-from stmjax.pipeline.topics import fit_topics
+from stmjax import TopicModel, fit_intervals
 
 N_TOPICS = 20
 
@@ -37,10 +34,10 @@ if __name__ == "__main__":
     options = arguments.parse_args()
     reviews = pd.read_csv(options.data / "movie_reviews" / "reviews.csv.gz")
     counts = CountVectorizer(min_df=50, max_df=0.25).fit_transform(reviews["text"])
-    fit = fit_topics(sparse.csr_array(counts, dtype=float), N_TOPICS, method="posterior")
-    draws = draw_covariates(fit.draws, 0.2 / N_TOPICS)
+    proportions = TopicModel(N_TOPICS).fit(counts).draws_
+    draws = np.log(proportions + 0.2 / N_TOPICS)
 
-    critics, by_theme = pd.factorize(reviews["critic"])[0], fit.draws.mean(0).argmax(1)
+    critics, by_theme = pd.factorize(reviews["critic"])[0], proportions.mean(0).argmax(1)
     runs = np.arange(len(reviews)) // 25
     cases = [
         ("gaussian", "none", None, 0),

@@ -1,4 +1,4 @@
-"""Time the regression stage, and all the m_k at K=200 beside SciPy's HiGHS."""
+"""Time the intervals, and all the m_k at K=200 beside SciPy's HiGHS."""
 
 import os
 import time
@@ -10,8 +10,7 @@ import numpy as np
 from regression_coverage import publish, respond
 from scipy.optimize import linprog
 
-from stmjax import kernels
-from stmjax.pipeline.regression import Covariate, fit_regressions, make_sample
+from stmjax import fit_intervals, kernels
 
 
 def timed(function):
@@ -25,9 +24,8 @@ def stage(family, n_draws, n=4000, k=20):
     x = np.log(rng.dirichlet(np.full(k, 0.5), n) + 0.2 / k)
     draws = (x + 0.3 * rng.normal(size=(n_draws, n, k))).astype(np.float32)
     y, _ = respond(rng, family, x[:, 0] - x[:, 1])
-    samples, covariates = [make_sample(y, family)], [Covariate(0.2 / k, x, draws)]
     jax.clear_caches()
-    cold, warm = (timed(lambda: fit_regressions(samples, covariates))[1] for _ in range(2))
+    cold, warm = (timed(lambda: fit_intervals(draws, y, family=family))[1] for _ in range(2))
     return {
         "Family": family,
         "Draws": n_draws,
@@ -61,5 +59,5 @@ def directions(n, k=200):
 
 if __name__ == "__main__":
     cases = [("gaussian", 1), ("gaussian", 100), ("binomial", 100), ("multinomial", 100)]
-    publish("stage", [stage(*case) for case in cases])
-    publish("directions", [directions(n) for n in (1000, 300)])
+    publish("stage", [stage(*case) for case in cases], "speed.md")
+    publish("directions", [directions(n) for n in (1000, 300)], "speed.md")

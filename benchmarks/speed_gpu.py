@@ -22,15 +22,27 @@ def _factors(data):
     return shares.astype(np.float32), np.ascontiguousarray(data.topics.T, np.float32)
 
 
+def _retile(segments, tile):
+    """The same segments in tiles of this size. Padding repeats the last row, with no counts."""
+    import jax
+
+    def cut(array):
+        flat = array.reshape(-1, *array.shape[2:])
+        size = min(tile, len(flat))
+        padding = [(0, -len(flat) % size)] + [(0, 0)] * (flat.ndim - 1)
+        padded = jax.numpy.pad(flat, padding, "edge" if flat.ndim == 1 else "constant")
+        return padded.reshape(-1, size, *flat.shape[1:])
+
+    return jax.tree.map(cut, segments)
+
+
 def our_hot_loop(name, tile):
     import jax
 
-    from stmjax import kernels
-    from stmjax.runtime import packing
+    from stmjax import kernels, pack_corpus
 
-    packing.tile_size = lambda: tile
     data = load(name)
-    given = packing.pack_corpus(data.counts).by_document, *jax.device_put(_factors(data))
+    given = _retile(pack_corpus(data.counts).by_document, tile), *jax.device_put(_factors(data))
     gradient = jax.jit(lambda *given: kernels.likelihood_gradient(*given)[1])
     return {
         "check": float(gradient(*given).max(1).mean()),
@@ -75,13 +87,11 @@ def precision(name, n_windows):
     import jax
     import numpy as np
 
-    from stmjax import kernels, pack_corpus
-    from stmjax.pipeline.anchors import start_topics
-    from stmjax.pipeline.regression import fit_intervals
+    from stmjax import TopicModel, fit_intervals, kernels, pack_corpus
 
     data = load(name)
     counts = data.counts[:, data.counts.sum(0) > 0].astype(float)
-    start = start_topics(counts, len(data.topics), "projection")
+    start = TopicModel(len(data.topics), method="mle", tol=1).fit(counts).components_
 
     def fit(dtype):
         packed = pack_corpus(counts, dtype=dtype)

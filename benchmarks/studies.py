@@ -1,4 +1,4 @@
-"""What the simulation studies share: resuming, a peer, and writing tables into the manual."""
+"""What the studies share: resuming, a peer, coherence, and writing the manual's tables."""
 
 import json
 import re
@@ -46,6 +46,20 @@ def lda_proportions(counts, n_topics, seed):
     columns = [int(word) for word in model.used_vocabs]
     topics[:, columns] = [model.get_topic_word_dist(topic) for topic in range(n_topics)]
     return topics, np.array([document.get_topic_dist() for document in model.docs], float)
+
+
+def coherence(topics, counts, n_words=10):
+    """The mean NPMI of any tool's topics, as `describe_topics` computes it for a stmjax model."""
+    first, second = np.triu_indices(n_words, 1)
+    scores = []
+    for words in np.argsort(-topics, axis=1, kind="stable")[:, :n_words]:
+        present = (counts[:, words] > 0).astype(float)
+        shares = (present.T @ present).toarray() / np.count_nonzero(counts.sum(1))
+        joint, alone = shares[first, second], np.diag(shares)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            npmi = np.log(joint / (alone[first] * alone[second])) / -np.log(joint)
+        scores.append(np.select([joint == 0, joint == 1], [-1, 0], npmi))
+    return np.mean(scores)
 
 
 def markdown(table):

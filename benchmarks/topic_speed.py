@@ -12,6 +12,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import combinations
 
+import jax
 import numpy as np
 import pandas as pd
 from inverse_data import parser
@@ -19,11 +20,9 @@ from prediction_data import load
 from scipy.optimize import linear_sum_assignment
 from sklearn.decomposition import NMF
 from sklearn.linear_model import LinearRegression
-from studies import DOCS, as_tokens, markdown, replace_table
+from studies import DOCS, as_tokens, coherence, markdown, replace_table
 
-from stmjax import SupervisedTopicRegressor, TopicModel
-from stmjax.pipeline.covariates import estimate_proportions
-from stmjax.pipeline.quality import coherence
+from stmjax import SupervisedTopicRegressor, TopicModel, kernels, pack_corpus
 
 K = 20
 
@@ -50,7 +49,9 @@ def topics_alone(counts, y, new_counts, new_y):
     model, first = timed(TopicModel(K, method="mle").fit, counts)
     again = np.median([timed(TopicModel(K, method="mle").fit, counts)[1] for _ in range(3)])
     topics = model.components_
-    value = log_likelihood(counts, estimate_proportions(counts, topics), topics)
+    with jax.enable_x64():
+        proportions = kernels.fit_proportions(pack_corpus(counts, dtype=float), topics)[0]
+    value = log_likelihood(counts, np.asarray(proportions), topics)
     return {"first": first, "again": again, "likelihood": value, "topics": topics}
 
 
@@ -122,7 +123,7 @@ def main():
                 "Again, s": "" if tool is peer else times[1],
                 "Log-likelihood": f"{result['likelihood']:.4f}" if "likelihood" in result else "",
                 "Held-out R²": f"{result['r2']:.3f}" if "r2" in result else "",
-                "NPMI": f"{coherence(result['topics'], counts).mean():.3f}",
+                "NPMI": f"{coherence(result['topics'], counts):.3f}",
                 "Move": f"{result['move']:.2f}" if tool is default else "",
             }
         )
