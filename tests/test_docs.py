@@ -56,6 +56,7 @@ def follow(line, only_parse):
         assert run(words[1:]) == 0, line
 
 
+@pytest.mark.slow
 @every_page
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.filterwarnings("ignore::stmjax.DataWarning")
