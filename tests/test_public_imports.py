@@ -1,6 +1,7 @@
 """Benchmarks and notebooks use only the names that a user has."""
 
 import ast
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -23,7 +24,8 @@ def dotted_names(tree):
         elif isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Attribute):
-            yield ast.unparse(node)
+            name = ast.unparse(node)
+            yield name if re.fullmatch(r"[\w.]+", name) else f"value.{node.attr}"
 
 
 def is_public(name):
