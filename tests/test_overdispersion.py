@@ -15,7 +15,9 @@ from stmjax.kernels.topics.negative_binomial import (
     levels,
     word_gradient,
 )
-from stmjax.pipeline.covariates import draw_covariates, infer_both
+from stmjax.pipeline.covariates import draw_covariates, estimate_covariates
+from stmjax.pipeline.overdispersion import find_common_words
+from stmjax.pipeline.refinement import Refined
 from stmjax.pipeline.regression import fit_intervals
 from stmjax.pipeline.topics import fit_topics
 
@@ -94,7 +96,7 @@ def test_words_get_their_own_dispersions_as_far_as_their_counts_show():
 def test_new_proportions_maximise_the_likelihood_in_any_batch():
     counts, _, words, dispersion = random_case(4, 150)
     settings = {"method": "posterior", "offset": 0.05, "dispersion": dispersion}
-    found = infer_both(sparse.csr_array(counts), words.T, np.full(3, 1 / 3), **settings)[0]
+    found = estimate_covariates(sparse.csr_array(counts), words.T, np.full(3, 1 / 3), **settings)[0]
 
     def loss(logs):
         weights = np.exp(logs).reshape(5, 3)
@@ -103,7 +105,9 @@ def test_new_proportions_maximise_the_likelihood_in_any_batch():
 
     best = np.exp(optimize.minimize(loss, np.full(15, -1.0)).x).reshape(5, 3)
     assert_allclose(found, best / best.sum(1, keepdims=True), atol=2e-3)
-    alone = infer_both(sparse.csr_array(counts[2:3]), words.T, np.full(3, 1 / 3), **settings)[0]
+    alone = estimate_covariates(
+        sparse.csr_array(counts[2:3]), words.T, np.full(3, 1 / 3), **settings
+    )[0]
     assert_allclose(alone, found[2:3], atol=1e-8)
 
 
@@ -115,7 +119,9 @@ def test_a_burst_moves_a_documents_proportions_less_than_as_many_different_words
     bursty = Dispersion(np.full(40, 0.25), np.zeros(0, int), topics.mean(0))
     for offset in (0.1, 0.0):
         plain, weighed = (
-            infer_both(*given, method="posterior", offset=offset, dispersion=dispersion)[0][:, 1]
+            estimate_covariates(*given, method="posterior", offset=offset, dispersion=dispersion)[
+                0
+            ][:, 1]
             for dispersion in (None, bursty)
         )
         assert_allclose([*plain, weighed[1]], 0.5, atol=1e-3)
@@ -173,3 +179,11 @@ def test_simulated_overdispersion_keeps_the_means_and_adds_variance(corpus, mech
     means = counts.sum(1, keepdims=True) * (corpus.proportions @ corpus.topics)
     assert abs(counts.sum(0) - means.sum(0)).sum() < 0.06 * counts.sum()
     assert ((counts - means) ** 2).sum() > 1.5 * means.sum()
+
+
+@pytest.mark.parametrize(("mechanism", "strength"), [("copies", 0.1), ("lognormal", 1.0)])
+def test_rare_large_bursts_are_told_from_multiplicative_noise(mechanism, strength):
+    corpus = make_corpus(1000, 2000, 8, n_tokens=(100, 240), random_state=5)
+    counts = add_overdispersion(corpus, mechanism, strength, random_state=5).counts.astype(float)
+    truth = Refined(corpus.topics, corpus.proportions, [], True, False)
+    assert bool(len(find_common_words(counts, truth))) == (mechanism == "lognormal")

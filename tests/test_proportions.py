@@ -6,7 +6,11 @@ from scipy import optimize, sparse
 
 from stmjax import kernels, pack_corpus
 from stmjax.datasets import make_paper_corpus
-from stmjax.pipeline.covariates import correct_proportions, estimate_proportions, infer_both
+from stmjax.pipeline.covariates import (
+    correct_proportions,
+    estimate_covariates,
+    estimate_proportions,
+)
 
 fit = jax.jit(kernels.fit_proportions)
 
@@ -94,7 +98,9 @@ def test_a_document_gets_one_answer_in_any_batch(corpus, method, offset):
         (corpus.topics, corpus.proportions.mean(0)),
         {"method": method, "offset": offset},
     )
-    together = infer_both(counts, *given, **settings)
-    for whole, alone in zip(together, infer_both(counts[3:4], *given, **settings), strict=True):
+    together = estimate_covariates(counts, *given, **settings)
+    for whole, alone in zip(
+        together, estimate_covariates(counts[3:4], *given, **settings), strict=True
+    ):
         assert_allclose(alone[0], whole[3], atol=1e-8)
     assert_allclose(together[0][-1], given[1])

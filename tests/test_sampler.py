@@ -254,4 +254,5 @@ def test_very_long_documents_are_thinned_and_lose_no_word(small):
     assert (thinned[[0]].toarray() == counts[0]).all()
     fit = fit_topics(sparse.csr_array(counts), 4, method="posterior")
     assert (fit.topics[:, 50] > 0).all()
+    assert fit.size_rules == ("thinning",)
     assert abs(fit.draws.mean(0)[:, small.match(fit.topics)] - small.proportions).mean() < 0.03

@@ -1,7 +1,5 @@
 """A fit is settled when its topics and coefficients have stopped moving."""
 
-from pathlib import Path
-
 import jax
 import numpy as np
 import pandas as pd
@@ -16,7 +14,6 @@ from stmjax.kernels.topics.negative_binomial import Dispersion
 from stmjax.pipeline.pooling import Pool
 from stmjax.pipeline.regression import fit_intervals
 
-REVIEWS = Path(__file__).parents[2] / "shared" / "data" / "imdb_reviews" / "reviews.csv.gz"
 X = np.random.default_rng(0).normal(size=(400, 4))
 
 
@@ -69,9 +66,9 @@ def test_chains_are_pooled_under_one_order_of_topics():
     assert_allclose(pool.draws, draws[[0, 2, 0, 2, 4, 6, 4, 6]])
 
 
-@pytest.mark.skipif(not REVIEWS.exists(), reason="needs the IMDb reviews")
-def test_the_order_of_real_reviews_hardly_matters():
-    reviews = pd.read_csv(REVIEWS, nrows=600)
+@pytest.mark.slow
+def test_the_order_of_real_reviews_hardly_matters(shared):
+    reviews = pd.read_csv(shared / "data" / "imdb_reviews" / "reviews.csv.gz", nrows=600)
     first, second = (
         stmjax.SupervisedTopicRegressor(10).fit(rows["text"], rows["rating"])
         for rows in (reviews, reviews.sample(frac=1, random_state=0))

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
+from stmjax.kernels.topics.covariates import default_offset
+
 # Each theme's effect on the rating, and its words from the commonest down.
 _THEMES = {
     "praise": (
@@ -101,7 +103,11 @@ def make_demo_reviews(
 
     proportions = rng.dirichlet(np.full(n_themes, 0.6), n_documents)
     coef = np.array([effect for effect, _ in _THEMES.values()])
-    rating = 5.5 + np.log(proportions + 0.2 / n_themes) @ coef + rng.normal(0, 0.7, n_documents)
+    rating = (
+        5.5
+        + np.log(proportions + default_offset(n_themes)) @ coef
+        + rng.normal(0, 0.7, n_documents)
+    )
     counts = rng.multinomial(rng.integers(60, 160, n_documents), proportions @ topics.to_numpy())
     vocabulary = topics.columns.to_numpy()
     texts = [" ".join(rng.permutation(np.repeat(vocabulary, row))) for row in counts]

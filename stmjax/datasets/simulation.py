@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, special
 
+from stmjax.kernels.topics.covariates import default_offset
+
 PAPER_EFFECTS = (0.8, 0.6, -0.2, -1.2)
 _BLOCK = 4096  # documents drawn at a time
 
@@ -43,7 +45,9 @@ class SimulatedCorpus:
 
     def covariates(self, offset: float | None = None) -> np.ndarray:
         """`log(proportions + offset)`; by default the estimators' offset, at zero the paper's."""
-        shifted = self.proportions + (0.2 / len(self.topics) if offset is None else offset)
+        shifted = self.proportions + (
+            default_offset(len(self.topics)) if offset is None else offset
+        )
         return np.log(np.where(shifted > 0, shifted, 1))
 
     def match(self, topics: np.ndarray) -> np.ndarray:

@@ -177,6 +177,7 @@ class BaseTopicModel(TopicsMixin, SaveMixin, TransformerMixin, BaseEstimator):
         error = fit.monte_carlo_error
         self.mixing_ = None if error is None else float(np.hypot(1, error))
         self.dispersion_, self.overdispersion_ = fit.dispersion, fit.overdispersion
+        self.size_rules_ = list(fit.size_rules)
         if not fit.converged:
             warnings.warn(
                 f"The topics had not settled after {fit.n_iter:,} sweeps. Raise max_iter, or ask "
@@ -265,6 +266,8 @@ class TopicModel(BaseTopicModel):
     dispersion_ : Dispersion or None
         Word by word: `.by_word` holds each one's dispersion, and `.common` the columns of those
         whose noise is multiplicative.
+    size_rules_ : list of str
+        Which of "frequent anchors", "sparsity prior" and "thinning" the corpus's size brought in.
     history_ : ndarray
         The log-likelihood per token, by sweep, one chain after another.
     n_iter_, n_chains_, converged_

@@ -15,7 +15,7 @@ from stmjax.estimators.documents import DocumentsMixin
 from stmjax.inputs.documents import DataWarning, as_texts
 from stmjax.kernels.topics.covariates import default_offset
 from stmjax.kernels.topics.negative_binomial import Dispersion
-from stmjax.pipeline.covariates import infer_both
+from stmjax.pipeline.covariates import estimate_covariates
 from stmjax.pipeline.stability import measure_stability
 from stmjax.results import topic_tables
 from stmjax.results.fitted import FittedTopics, Topic
@@ -43,6 +43,7 @@ class TopicsMixin(DocumentsMixin):
     mixing_: float | None
     dispersion_: Dispersion | None
     overdispersion_: float | None
+    size_rules_: list[str]
 
     def _default_offset(self) -> float:
         return 0.0 if self.method_ == "paper" else default_offset(self.n_components_)
@@ -50,7 +51,7 @@ class TopicsMixin(DocumentsMixin):
     def _infer(self, counts: sparse.csr_array, offset: float) -> tuple[np.ndarray, np.ndarray]:
         """Proportions, and the covariates that go with them."""
         with use_devices(self.device, local=True):
-            return infer_both(
+            return estimate_covariates(
                 counts,
                 self.components_,
                 self.prevalence_,
@@ -85,6 +86,7 @@ class TopicsMixin(DocumentsMixin):
             mixing=self.mixing_,
             dispersion=self.dispersion_,
             overdispersion=self.overdispersion_,
+            size_rules=self.size_rules_,
             search=getattr(self, "search_", None),
             response_topics=getattr(self, "response_topics_", None),
         )

@@ -110,7 +110,7 @@ def reusing_proportions() -> Iterator[None]:
         _recent.reset(token)
 
 
-def infer_both(
+def estimate_covariates(
     counts: Matrix,
     topics: np.ndarray,
     prevalence: np.ndarray,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from stmjax.kernels.sampler.overdispersion import multiplicative_gains
+from stmjax.kernels.sampler.overdispersion import excess_grows_with_mean, multiplicative_gains
 from stmjax.kernels.topics.negative_binomial import Dispersion
 from stmjax.pipeline.refinement import Refined
 from stmjax.runtime.compiling import quick_jit
@@ -16,6 +16,7 @@ _BLOCK = 16  # words; similar corpora then share their compiled programs
 _COST = 1.0  # in log-likelihood a word, so that chance alone makes no word multiplicative
 
 _gains = quick_jit(multiplicative_gains)
+_excess_grows = quick_jit(excess_grows_with_mean)
 
 
 def word_scales(counts: Matrix) -> np.ndarray:
@@ -61,10 +62,14 @@ def find_common_words(counts: Matrix, start: Refined) -> np.ndarray:
     rows = np.linspace(0, n_documents - 1, size).astype(int)
     observed = counts[rows][:, words].T.toarray()
     probabilities = start.topics[:, words].T @ start.proportions[rows].T
-    gains = _gains(*(x.astype(np.float32) for x in (observed, probabilities, counts.sum(1)[rows])))
-    totals = np.append(0, np.cumsum(np.asarray(gains) - _COST))
+    given = [x.astype(np.float32) for x in (observed, probabilities, counts.sum(1)[rows])]
+    totals = np.append(0, np.cumsum(np.asarray(_gains(*given)) - _COST))
     sizes = np.append(np.arange(0, len(words), _BLOCK), len(words))
-    return np.sort(words[: sizes[totals[sizes].argmax()]]).astype(np.int32)
+    size = sizes[totals[sizes].argmax()]
+    # Rare, large bursts can look multiplicative to the likelihood, but not in their variance.
+    if size and not _excess_grows(given[0][:size], given[1][:size], given[2]):
+        size = 0
+    return np.sort(words[:size]).astype(np.int32)
 
 
 def typical_inflation(dispersion: Dispersion, lengths: np.ndarray) -> float:

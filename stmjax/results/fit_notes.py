@@ -3,6 +3,7 @@
 import pandas as pd
 
 from stmjax.pipeline.response_topics.stage import ResponseTopics
+from stmjax.pipeline.topics import SIZE_RULES
 from stmjax.results.fitted import FittedTopics
 
 _NOTICEABLE = 1.02  # times the multinomial's variance
@@ -45,6 +46,9 @@ def fit_notes(topics: FittedTopics) -> list[str]:
     notes = [] if topics.search is None else [_search_note(topics.search)]
     if topics.dispersion is not None and topics.overdispersion is not None:
         notes.append(_overdispersion_note(topics.overdispersion, len(topics.dispersion.common)))
+    if topics.size_rules:
+        rules = "; ".join(SIZE_RULES[rule] for rule in topics.size_rules)
+        notes.append(f"Because of the corpus's size, {rules}.")
     length = f"{topics.n_iter:,} sweeps"
     if topics.n_chains > 1:
         length += f" in {topics.n_chains} chains"

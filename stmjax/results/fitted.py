@@ -36,6 +36,7 @@ class FittedTopics:
     mixing: float | None
     dispersion: Dispersion | None
     overdispersion: float | None
+    size_rules: list[str]
     search: pd.DataFrame | None
     response_topics: ResponseTopics | None
 

@@ -23,6 +23,14 @@ _ONE_CORE_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
+# For programs that run once, mostly in library calls. Optimising them would take half a second.
+_UNOPTIMISED_OPTIONS: dict[str, Any] = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_parallel_codegen_split_count": 1,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
 # A program takes up to some hundreds of memory maps. Linux allows a process 65,530, and XLA crashes
 # at that limit, which a search over settings would reach after about seventy fits.
 _MOST_PROGRAMS = 160
@@ -69,3 +77,4 @@ def host_jit(
 
 quick_jit = partial(host_jit, cpu_options=tuple(_CPU_OPTIONS.items()))
 one_core_jit = partial(host_jit, cpu_options=tuple((_CPU_OPTIONS | _ONE_CORE_OPTIONS).items()))
+unoptimised_jit = partial(host_jit, cpu_options=tuple(_UNOPTIMISED_OPTIONS.items()))

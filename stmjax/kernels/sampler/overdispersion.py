@@ -6,7 +6,7 @@ maximise the marginal likelihood, so a word departs from the others as far as it
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from stmjax.kernels.corpus import einsum, sum_segments
 from stmjax.kernels.topics.negative_binomial import (
@@ -83,6 +83,24 @@ def multiplicative_gains(
 
     bursts, noise = jax.lax.map(best, lengths * jnp.stack([jnp.ones_like(relative), relative]))
     return noise - bursts
+
+
+def excess_grows_with_mean(
+    counts: Float[Array, "words documents"],
+    probabilities: Float[Array, "words documents"],
+    lengths: Float[Array, " documents"],
+) -> Bool[Array, ""]:
+    """Whether the words' excess variance is nearer to proportional to their mean than to constant.
+
+    Each word's documents are split at its mean probability, and the two parts' excesses compared.
+    """
+    relative, means = probabilities / probabilities.mean(1, keepdims=True), lengths * probabilities
+    parts = jnp.stack([relative > 1, relative <= 1])
+    tokens = jnp.maximum((parts * means).sum(2), _TINY)
+    excess = (parts * ((counts - means) ** 2 - counts)).sum(2) / tokens
+    high, low = (excess / (1 + abs(excess).mean(0))).sum(1)
+    above, below = ((parts * means * relative).sum(2) / tokens).mean(1)
+    return high * jnp.sqrt(below) > low * jnp.sqrt(above)
 
 
 def fit_overdispersion(

@@ -33,7 +33,7 @@ def _tile_elements() -> int:
 
 
 @dataclass(frozen=True)
-class Problem:
+class WordProblem:
     """The regressions of all the words that occur, on the documents that hold any word."""
 
     by_word: sparse.csr_array  # (n_words, n_documents)
@@ -55,7 +55,7 @@ class Problem:
         overdispersed: bool,
         tol: float,
         max_iter: int,
-    ) -> "Problem":
+    ) -> "WordProblem":
         """Read the counts, once."""
         design = Design.of(attributes, counts.sum(axis=1))
         by_word = transpose(counts)
@@ -68,7 +68,7 @@ class Problem:
             n_levels = max(16, round_up(int(most), 1))
         return cls(by_word, totals, means, design, free, tol, max_iter, n_levels)
 
-    def restrict(self, columns: np.ndarray) -> "Problem":
+    def restrict(self, columns: np.ndarray) -> "WordProblem":
         """The regressions on the columns of a mask."""
         if columns.all():
             return self
@@ -124,7 +124,7 @@ class Block:
 
     loss: Words
 
-    def __init__(self, problem: Problem, words: np.ndarray) -> None:
+    def __init__(self, problem: WordProblem, words: np.ndarray) -> None:
         self.problem, self.words, self.design = problem, words, problem.design
         self.totals = self.scale = problem.totals[words]
         self.dispersion = np.zeros(len(words))
@@ -236,7 +236,9 @@ class OverdispersedBlock(Block):
 
     loss: OverdispersedWords
 
-    def __init__(self, problem: Problem, words: np.ndarray, dispersion: np.ndarray | None) -> None:
+    def __init__(
+        self, problem: WordProblem, words: np.ndarray, dispersion: np.ndarray | None
+    ) -> None:
         super().__init__(problem, words)
         if dispersion is not None:
             self._set_dispersion(dispersion)

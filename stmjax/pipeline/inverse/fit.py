@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from stmjax.pipeline.inverse.blocks import Problem
+from stmjax.pipeline.inverse.blocks import WordProblem
 from stmjax.pipeline.inverse.selection import Settings, WordFits, fit_at, select
 from stmjax.pipeline.inverse.shift import settle_shift
 from stmjax.runtime.devices import require_agreement
@@ -19,13 +19,13 @@ def fit_inverse(
     free: np.ndarray,
     settings: Settings,
     verbose: bool | None = None,
-) -> tuple[WordFits, Problem]:
+) -> tuple[WordFits, WordProblem]:
     """Regress every word on the attributes, of which the `free` columns are unpenalised.
 
     No document may be empty. A word that never occurs gets an intercept of minus infinity. The
     problem that is returned has the final shift, for `assess_words`.
     """
-    problem = Problem.of(
+    problem = WordProblem.of(
         counts,
         attributes,
         free,

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from stmjax.kernels.inverse.loadings import Loadings
-from stmjax.pipeline.inverse.blocks import Block, Problem
+from stmjax.pipeline.inverse.blocks import Block, WordProblem
 from stmjax.runtime.progress import progress
 
 # In standard errors: too little to bias a loading once it is debiased, but it keeps the loading of
@@ -77,7 +77,7 @@ def _models(factors: np.ndarray, free: np.ndarray) -> list[tuple[np.ndarray, np.
 
 
 def assess_words(
-    problem: Problem,
+    problem: WordProblem,
     dispersion: np.ndarray,
     factors: np.ndarray,
     groups: np.ndarray | None = None,

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from stmjax.kernels.inverse.loadings import total_rates
-from stmjax.pipeline.inverse.blocks import Problem
+from stmjax.pipeline.inverse.blocks import WordProblem
 from stmjax.pipeline.inverse.design import Design, pad_rows
 from stmjax.pipeline.inverse.selection import WordFits, refit
 from stmjax.runtime.batches import cut_batches, sum_batches
@@ -31,7 +31,9 @@ def _normalisers(design: Design, fits: WordFits, seen: np.ndarray) -> np.ndarray
     return sum_batches(part, cut_batches(len(coef), _WORDS_AT_ONCE))[0][: len(design.rows)]
 
 
-def settle_shift(problem: Problem, lengths: np.ndarray, fits: WordFits) -> tuple[Problem, WordFits]:
+def settle_shift(
+    problem: WordProblem, lengths: np.ndarray, fits: WordFits
+) -> tuple[WordProblem, WordFits]:
     """Find the shifts at which every document's fitted total is its length, penalties held fixed.
 
     Alternating the word fits with `mu_i = log(m_i / sum_j exp(eta_ij))` descends a convex function

@@ -1,6 +1,5 @@
 """Check a debiased fit on the host, and have the kernels turn it into intervals."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -31,22 +30,12 @@ from stmjax.pipeline.regression.separation import (
     find_separated,
     spread_unbounded,
 )
-from stmjax.runtime.compiling import host_jit
+from stmjax.runtime.compiling import unoptimised_jit
 
-# These programs run once, mostly in library calls. Optimising them would take half a second, and
-# save no time.
-_UNOPTIMISED = {
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_backend_optimization_level": 0,
-    "xla_cpu_parallel_codegen_split_count": 1,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_experimental_ynn_fusion_type": "",
-}
-_jit = partial(host_jit, cpu_options=tuple(_UNOPTIMISED.items()))
-_make_contrasts = _jit(make_contrasts)
+_make_contrasts = unoptimised_jit(make_contrasts)
 
 
-@_jit
+@unoptimised_jit
 def _estimate(
     fit: Debiased, data: Observations, reported: tuple, family: Family, *others: Any
 ) -> tuple[Estimates, CovarianceParts, jax.Array]:

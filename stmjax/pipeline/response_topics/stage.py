@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from stmjax.pipeline.covariates import infer_both
+from stmjax.pipeline.covariates import estimate_covariates
 from stmjax.pipeline.regression import Covariate, Sample
 from stmjax.pipeline.response_topics import HELD_OUT, keep_rows, learn_response_topics
 from stmjax.pipeline.topics import TopicFit
@@ -59,7 +59,7 @@ def fit_response_topics(
 ) -> ResponseTopicFit:
     """Add a topic for each of `meanings` to `others`. `folds` come from `assign_folds`."""
     shaping, held_out = folds >= 0, folds == HELD_OUT
-    infer = partial(infer_both, method=method, offset=offset, dispersion=others.dispersion)
+    infer = partial(estimate_covariates, method=method, offset=offset, dispersion=others.dispersion)
     fit = learn_response_topics(counts, others, samples, folds, infer, verbose)
 
     first = len(others.topics)
