@@ -56,6 +56,7 @@ DESIGNS = MULTINOMIAL | {
     "Noisy reads": partial(overdispersed, READS, "lognormal", 0.8),
     "Bursty reads": partial(overdispersed, READS, "dirichlet", 100),
 }
+COSTLY = LARGE, "25 topics", "5,000 documents", "Unseen A"  # these get five corpora
 EVERY_FAMILY = [*MAIN, "Unseen A", "Unseen B", "Unseen C"]
 METHODS = "posterior", "mle", "paper", "LDA"
 RESPONSES = {"gaussian": 20, "binomial": 10, "poisson": 10, "multinomial": 5}  # to each corpus
@@ -221,7 +222,7 @@ def main():
         {"design": design, "method": method, "seed": options.first_seed + number}
         for method in options.methods
         for design in options.designs
-        for number in range(min(options.corpora, 5) if design == LARGE else options.corpora)
+        for number in range(min(options.corpora, 5) if design in COSTLY else options.corpora)
         if method == "posterior" or design in MAIN
     ]
     summary = summarise(run_missing(study_corpus, cells, options.results))

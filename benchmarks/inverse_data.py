@@ -22,7 +22,7 @@ def parser(description):
 
 def read_counts(folder):
     words = (folder / "vocabulary.txt").read_text(encoding="utf-8").splitlines()
-    counts = sparse.csr_array(mmread(folder / "counts.mtx.gz"), dtype=float)
+    counts = sparse.csr_array(mmread(folder / "counts.mtx.gz", spmatrix=False), dtype=float)
     return CountTable(counts, words), pd.read_csv(folder / "covariates.csv")
 
 

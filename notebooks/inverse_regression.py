@@ -23,7 +23,7 @@ from stmjax import report
 
 folder = Path(os.environ.get("STMJAX_DATA", "data"), "congress109")
 phrases = (folder / "vocabulary.txt").read_text().splitlines()
-speech = stmjax.CountTable(mmread(folder / "counts.mtx.gz"), words=phrases)
+speech = stmjax.CountTable(mmread(folder / "counts.mtx.gz", spmatrix=False), words=phrases)
 members = pd.read_csv(folder / "covariates.csv")
 republican = (members["party"] == "R").astype(float).rename("republican")
 

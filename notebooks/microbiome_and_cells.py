@@ -28,7 +28,7 @@ data = Path(os.environ.get("STMJAX_DATA", "data"))
 # %%
 folder = data / "crohn_microbiome"
 species = [name.removeprefix("s__") for name in (folder / "vocabulary.txt").read_text().split()]
-reads = stmjax.CountTable(mmread(folder / "counts.mtx.gz"), words=species)
+reads = stmjax.CountTable(mmread(folder / "counts.mtx.gz", spmatrix=False), words=species)
 samples = pd.read_csv(folder / "covariates.csv")
 samples[["disease", "fcp"]].groupby("disease").describe()
 
@@ -57,7 +57,7 @@ report.plot_coefficients(gut, n_words=2)
 # %%
 folder = data / "pbmc_facs"
 genes, cells = pd.read_csv(folder / "genes.csv"), pd.read_csv(folder / "covariates.csv")
-molecules = mmread(folder / "counts.mtx.gz").tocsr()
+molecules = mmread(folder / "counts.mtx.gz", spmatrix=False).tocsr()
 kept = ((molecules > 0).mean(0) >= 0.01).A1 & ~genes["symbol"].duplicated().to_numpy()
 expression = stmjax.CountTable(molecules[:, kept], words=genes["symbol"][kept])
 held_out = cells.index.to_numpy() % 5 == 0

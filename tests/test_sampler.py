@@ -32,7 +32,7 @@ NO_WORDS = np.zeros(0, np.int32)
 
 def brute_force(row, power, spread, dispersion):
     """Quasi-random points of the prior as the manual states it, weighed by the likelihood."""
-    normal = stats.qmc.MultivariateNormalQMC(np.append(MEAN, 0), block_diag(COVARIANCE, 1), rng=0)
+    normal = stats.qmc.MultivariateNormalQMC(np.pad(MEAN, (0, 1)), block_diag(COVARIANCE, 1), rng=0)
     latent, log_size = np.split(normal.random(2**19), [3], axis=1)
     height = np.cos(power * spread) + np.sin(power * spread) * latent
     weights = np.expm1(np.log1p(0.01 * np.logaddexp(0, height / 0.01) / 0.04) / power)

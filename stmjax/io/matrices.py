@@ -90,7 +90,7 @@ def read_bare(path: Path) -> sparse.csr_array:
             sizes = [int(size) for size in next(lines, b"0 0").split()]
         entries = sizes[2] if len(sizes) > 2 else sizes[0] * sizes[1]
         require_memory(28 * entries, f"The {entries:,} entries that {path} declares")
-        return _to_rows(scipy_io.mmread(path), path)
+        return _to_rows(scipy_io.mmread(path, spmatrix=False), path)
 
 
 def read_names(path: Path, encoding: str | None = None) -> list[str]:

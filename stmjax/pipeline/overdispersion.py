@@ -63,7 +63,7 @@ def find_common_words(counts: Matrix, start: Refined) -> np.ndarray:
     observed = counts[rows][:, words].T.toarray()
     probabilities = start.topics[:, words].T @ start.proportions[rows].T
     given = [x.astype(np.float32) for x in (observed, probabilities, counts.sum(1)[rows])]
-    totals = np.append(0, np.cumsum(np.asarray(_gains(*given)) - _COST))
+    totals = np.pad(np.cumsum(np.asarray(_gains(*given)) - _COST), (1, 0))
     sizes = np.append(np.arange(0, len(words), _BLOCK), len(words))
     size = sizes[totals[sizes].argmax()]
     # Rare, large bursts can look multiplicative to the likelihood, but not in their variance.

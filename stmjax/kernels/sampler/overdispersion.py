@@ -109,7 +109,7 @@ def fit_overdispersion(
     """Each word's dispersion, at the posterior mean of its logarithm."""
     places, log_likelihood = _between_levels(profile - profile.max(1, keepdims=True))
     logs = jnp.log(frequencies)
-    design = jnp.stack([jnp.ones_like(logs), logs - frequencies @ logs], 1)
+    design = jnp.stack([jnp.ones_like(logs), logs - (frequencies * logs).sum()], 1)
 
     def posterior(prior: Array) -> tuple[Array, Array]:
         """Each word's posterior mean, and its score in the line and in the log of the spread."""
