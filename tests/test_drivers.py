@@ -24,12 +24,14 @@ def corpus():
 
 
 def test_em_resumes_and_gives_the_estimators_topics(corpus):
+    """Before the objective is level, where rounding decides when the momentum restarts."""
     start = start_topics(corpus.counts.astype(float), 4, "projection")
     packed, run = stmjax.pack_corpus(corpus.counts), jax.jit(kernels.run_em)
     early = run(kernels.start_em(start, 500, (0.1, 0.1)), packed, max_iter=3)[0]
-    state, info = run(early, packed, tol=2e-4)
-    model = stmjax.TopicModel(4, method="mle").fit(corpus.counts)
-    assert (int(info.n_iter), bool(info.converged)) == (model.n_iter_, True)
+    state, info = run(early, packed, max_iter=10)
+    with pytest.warns(UserWarning, match="settled"):
+        model = stmjax.TopicModel(4, method="mle", max_iter=10).fit(corpus.counts)
+    assert int(info.n_iter) == model.n_iter_ == 10
     found, expected = (x[corpus.match(x)] for x in (np.asarray(state.topics), model.components_))
     assert_allclose(found, expected, atol=1e-5)
 

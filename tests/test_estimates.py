@@ -141,7 +141,9 @@ def test_a_matrix_functions_derivative_holds_at_repeated_eigenvalues():
     axes, change = np.linalg.qr(rng.normal(size=(5, 5)))[0], np.cov(rng.normal(size=(5, 9)))
     matrix = axes * [0, 0, 1, 1, 2] @ axes.T
     found = jax.jit(lambda a, b: jax.jvp(lambda m: matrix_function(jnp.exp, m), (a,), (b,)))
-    assert_allclose(found(matrix, change), linalg.expm_frechet(matrix, change), atol=1e-12)
+    # The exponential of this block matrix holds the function and its derivative (Van Loan, 1978).
+    exact = linalg.expm(np.block([[matrix, change], [0 * matrix, matrix]]))
+    assert_allclose(found(matrix, change), [exact[:5, :5], exact[:5, 5:]], atol=1e-12)
 
 
 @slow

@@ -63,6 +63,10 @@ def measure_influence(sample: Sample, fit: SampleFit, draws: Draws, seed: int) -
             both = np.stack([step[:n_topics], refit.debiased.std_errors.coef])
             shares[unit] = variance_shares(both)[0].mean()
 
+    # A fit that did not converge has no residuals to trust, but a count that outweighs all the
+    # others together is its cause.
+    if not fit.converged and sample.family.known_variance and 2 * sample.y.max() > sample.y.sum():
+        return Influence(extra, int(sample.rows[sample.y.argmax()]))
     top = shares.argmax()
     decides = shares[top] > (1 - shares[top]) * max(1, _ROWS_OUTWEIGHED / len(first))
     return Influence(extra, int(sample.rows[first[top]]) if decides and n_topics > 1 else None)
