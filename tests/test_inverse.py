@@ -107,6 +107,7 @@ def test_units_and_origin_do_not_matter(data, gamma):
     assert_allclose(words_in_order(model)["z"], words_in_order(plain)["z"], atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:.C. was deprecated:FutureWarning")  # older releases need it
 def test_the_iterated_shift_is_multinomial_logistic_regression(data):
     attributes, counts = data
     rows, words = counts.nonzero()
