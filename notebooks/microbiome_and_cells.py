@@ -58,7 +58,7 @@ report.plot_coefficients(gut, n_words=2)
 folder = data / "pbmc_facs"
 genes, cells = pd.read_csv(folder / "genes.csv"), pd.read_csv(folder / "covariates.csv")
 molecules = mmread(folder / "counts.mtx.gz", spmatrix=False).tocsr()
-kept = ((molecules > 0).mean(0) >= 0.01).A1 & ~genes["symbol"].duplicated().to_numpy()
+kept = ((molecules > 0).mean(0) >= 0.01) & ~genes["symbol"].duplicated().to_numpy()
 expression = stmjax.CountTable(molecules[:, kept], words=genes["symbol"][kept])
 held_out = cells.index.to_numpy() % 5 == 0
 

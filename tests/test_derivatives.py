@@ -214,6 +214,7 @@ def upper_end(topics, counts, y, alpha, tol=None):
     return fit.params.coef[0] + 1.96 * fit.std_errors.coef[0]
 
 
+@pytest.mark.slow
 def test_the_whole_chain_from_topics_to_an_intervals_end(corpus):
     counts, topics, y = corpus
     packed = pack_corpus(counts, dtype=float)

@@ -99,5 +99,6 @@ def test_unusable_texts_and_short_fits_are_named(model, texts):
 
 @pytest.mark.filterwarnings("ignore::stmjax.DataWarning")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.slow
 def test_scikit_learn_checks():
     check_estimator(PoissonEmbedding(2), on_skip=None)

@@ -46,6 +46,7 @@ def model():
 
 
 @pytest.mark.parametrize("empty", ["", "the and of it", None])
+@pytest.mark.slow
 def test_an_empty_document_keeps_its_row_and_gets_the_baseline(model, empty):
     texts = [*TEXTS[:2], empty, *TEXTS[2:4]]
     with pytest.warns(DataWarning, match=r"1 of 5 documents has no word.*row 2") as caught:

@@ -51,6 +51,7 @@ def slope(fits, truth):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_intervals_cover_given_the_true_covariates(family, rng):
     x = log_proportions(rng)
     y, factor = respond(rng, family, np.outer(x @ COEF, np.ones(300)))

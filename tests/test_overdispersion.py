@@ -137,6 +137,7 @@ def corpus():
     ("mechanism", "strength", "factor"),
     [(None, 0, 1), ("dirichlet", 100, 5), ("lognormal", 0.8, None), ("copies", 0.15, None)],
 )
+@pytest.mark.slow
 def test_intervals_cover_whatever_makes_words_repeat(corpus, mechanism, strength, factor):
     if mechanism:
         corpus = add_overdispersion(corpus, mechanism, strength, random_state=11)

@@ -56,6 +56,7 @@ def model(models):
     return deepcopy(models["gaussian"])
 
 
+@pytest.mark.slow
 def test_frex_and_lift_find_a_themes_own_words_where_probability_finds_shared_ones(model):
     own = DEMO.topics.gt(0) & (DEMO.topics.gt(0).sum() == 1)
 

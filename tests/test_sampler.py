@@ -52,9 +52,10 @@ def run_documents(counts, documents, setting, shared):
         moved, _ = sampler.move_documents(counts, documents, setting, shared._replace(key=key))
         return moved, moved.latent
 
-    return jax.lax.scan(sweep, documents, jax.random.split(jax.random.key(1), 1200))[1][200:]
+    return jax.lax.scan(sweep, documents, jax.random.split(jax.random.key(1), 3200))[1][200:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(0.05, 1.5), (0.4, 1.2), (1.6, 0.9)], ids=str)
 @pytest.mark.parametrize(
     ("row", "dispersion"),
@@ -156,6 +157,7 @@ def test_the_priors_slopes_are_its_derivatives(x64, shape):
         assert_allclose(found, difference / (2 * step), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_default_recovers_the_papers_coefficients_on_its_design():
     corpus, rng = make_paper_corpus(random_state=7), np.random.default_rng(7)
     y = corpus.covariates(0) @ corpus.coef + rng.normal(0, 0.5, 1000)
@@ -167,6 +169,7 @@ def test_the_default_recovers_the_papers_coefficients_on_its_design():
     assert (np.sign(model.coef_[order][:4]) == np.sign(corpus.coef[:4])).all()
 
 
+@pytest.mark.slow
 def test_intervals_cover_where_estimated_proportions_would_not():
     corpus, rng = make_corpus(proportions="correlated", random_state=7), np.random.default_rng(7)
     fit = fit_topics(corpus.counts.astype(float), 10, method="posterior")
@@ -184,6 +187,7 @@ def test_intervals_cover_where_estimated_proportions_would_not():
     assert coverage(draws[-1]) < 0.7
 
 
+@pytest.mark.slow
 def test_a_controls_effect_on_the_proportions_is_not_overstated(monkeypatch):
     """Whatever of it the draws miss or add ends up in the control's own coefficient."""
     corpus, states = make_corpus(control_effect=0.5, random_state=7), []
@@ -199,6 +203,7 @@ def test_a_controls_effect_on_the_proportions_is_not_overstated(monkeypatch):
     assert 0.26 < states[-1].concentration < 0.4
 
 
+@pytest.mark.slow
 def test_counts_take_the_covariate_that_made_them():
     corpus, rng = make_paper_corpus(random_state=7), np.random.default_rng(7)
     fit = fit_topics(corpus.counts.astype(float), 10, method="posterior")
@@ -215,6 +220,7 @@ def small():
     return make_paper_corpus(200, n_topics=4, n_tokens=500, random_state=0)
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_and_another_gives_other_draws_of_the_same_topics(small):
     first, again, other = (
         fit_topics(small.counts.astype(float), 4, method="posterior", seed=seed)
@@ -228,6 +234,7 @@ def test_a_seed_repeats_and_another_gives_other_draws_of_the_same_topics(small):
     )
 
 
+@pytest.mark.slow
 def test_an_unsettled_fit_adds_chains_in_the_same_memory_and_says_so(small, monkeypatch):
     monkeypatch.setattr(sampling, "SETTLED", 0.0)
     monkeypatch.setattr("stmjax.pipeline.topics.SETTLED", 0.0)
@@ -236,6 +243,7 @@ def test_an_unsettled_fit_adds_chains_in_the_same_memory_and_says_so(small, monk
     assert abs(fit.topics[small.match(fit.topics)] - small.topics).sum(1).max() < 0.2
 
 
+@pytest.mark.slow
 def test_the_pure_kernel_samples_the_pipelines_posterior(small):
     fit = fit_topics(small.counts.astype(float), 4, method="posterior")
     start = np.float32(small.topics + 1e-4), np.float32(small.proportions)

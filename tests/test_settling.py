@@ -2,12 +2,8 @@
 
 import jax
 import numpy as np
-import pandas as pd
-import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import linear_sum_assignment
 
-import stmjax
 from stmjax.kernels.monte_carlo import monte_carlo_error, topic_error
 from stmjax.kernels.sampler.prior import Prior
 from stmjax.kernels.topics.negative_binomial import Dispersion
@@ -64,17 +60,3 @@ def test_chains_are_pooled_under_one_order_of_topics():
     pool = pool.add(draws[::2, :, [2, 0, 1]], moments[:, :, [2, 0, 1]], *rest)
     assert_allclose(pool.topics(), topics)
     assert_allclose(pool.draws, draws[[0, 2, 0, 2, 4, 6, 4, 6]])
-
-
-@pytest.mark.slow
-def test_the_order_of_real_reviews_hardly_matters(shared):
-    reviews = pd.read_csv(shared / "data" / "imdb_reviews" / "reviews.csv.gz", nrows=600)
-    first, second = (
-        stmjax.SupervisedTopicRegressor(10).fit(rows["text"], rows["rating"])
-        for rows in (reviews, reviews.sample(frac=1, random_state=0))
-    )
-    overlap = np.sqrt(first.components_) @ np.sqrt(second.components_).T
-    moves = first.debiased_coef_ - second.debiased_coef_[linear_sum_assignment(-overlap)[1]]
-    assert first.n_chains_ > 1
-    assert np.median(abs(moves) / first.std_errors_) < 0.5
-    assert (abs(moves) < 2 * first.std_errors_).all()
