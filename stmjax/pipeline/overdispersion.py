@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from stmjax.kernels.corpus import normalise
 from stmjax.kernels.sampler.overdispersion import excess_grows_with_mean, multiplicative_gains
 from stmjax.kernels.topics.negative_binomial import Dispersion
 from stmjax.pipeline.refinement import Refined
@@ -44,10 +45,9 @@ def scale_words(counts: Matrix, scales: np.ndarray) -> Matrix:
 
 def unscale(fit: Refined, scales: np.ndarray) -> Refined:
     """The fit to the counts themselves that a fit to scaled counts stands for."""
-    topics = fit.topics / scales
-    proportions = fit.proportions * topics.sum(1)
-    topics, proportions = (x / x.sum(1, keepdims=True) for x in (topics, proportions))
-    return fit._replace(topics=topics, proportions=proportions)
+    weights: Any = fit.topics / scales
+    topics, proportions = map(normalise, (weights, fit.proportions * weights.sum(1)))
+    return fit._replace(topics=np.asarray(topics), proportions=np.asarray(proportions))
 
 
 def find_common_words(counts: Matrix, start: Refined) -> np.ndarray:
